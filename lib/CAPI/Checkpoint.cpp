@@ -5,6 +5,7 @@
 #include "Support/Settings.h"
 
 using namespace shardopt;
+using namespace shardopt::checkpoint;
 
 /// Checks if `write` is null, and else reshards.
 static ShardOptResult *run(const char *path, ReshardOptions *write, const ShardOptOptions *options,

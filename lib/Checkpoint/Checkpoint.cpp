@@ -7,7 +7,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 static std::string describeSource(const Inventory &inventory) {
   double bytes = 0;
@@ -83,4 +83,4 @@ CheckpointResult reshardCheckpoint(const CheckpointOptions &options, const Resha
   return result;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -8,7 +8,7 @@
 
 #include <functional>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// Gets bytes done and bytes in all, on the calling thread. Returning false cancels.
 using ProgressCallback = std::function<bool(uint64_t, uint64_t)>;
@@ -59,6 +59,6 @@ CheckpointResult checkCheckpoint(const CheckpointOptions &options);
 /// Writes the checkpoint under the layout `to`. No rank appears unless all went well.
 CheckpointResult reshardCheckpoint(const CheckpointOptions &options, const ReshardOptions &output);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_CHECKPOINT_H

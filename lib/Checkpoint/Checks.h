@@ -5,7 +5,7 @@
 
 #include "Checkpoint/Inventory.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 // On layouts alone, in LayoutChecks.cpp.
 
@@ -30,6 +30,6 @@ void transferTensors(Inventory &inventory, const CheckpointOptions &options, Pro
 /// A short hash of a sample of each rank's data.
 std::map<int64_t, std::string> sampleRanks(const Folder &folder);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_CHECKS_H

@@ -9,7 +9,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 /// Up to `size` bytes of a slice. A read that fails here fails again in the transfer, which says
@@ -221,4 +221,4 @@ std::map<int64_t, std::string> sampleRanks(const Folder &folder) {
   return samples;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -13,7 +13,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 static std::atomic<uint64_t> filesKeptOpen = 0;
 
@@ -164,4 +164,4 @@ Expected<std::vector<std::string>> listFolder(StringRef folder) {
   return names;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

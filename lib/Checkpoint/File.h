@@ -12,7 +12,7 @@
 #include <memory>
 #include <string>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// Bytes that can be read at any offset.
 class ByteSource {
@@ -66,6 +66,6 @@ std::string joinPath(llvm::StringRef folder, const llvm::Twine &name);
 /// The names in a folder, sorted.
 llvm::Expected<std::vector<std::string>> listFolder(llvm::StringRef folder);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_FILE_H

@@ -12,7 +12,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 constexpr StringLiteral kIndexSuffix = ".safetensors.index.json";
@@ -413,4 +413,4 @@ std::optional<Folder> Folder::open(StringRef path, StringRef step, Problems &log
   return FolderReader(path, log).read(step);
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -6,7 +6,7 @@
 #include "Checkpoint/Problems.h"
 #include "Checkpoint/Record.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 struct WeightFile {
   std::unique_ptr<File> file;
@@ -45,6 +45,6 @@ struct Folder {
 /// The number of a folder named `rank_N`.
 std::optional<int64_t> parseRankName(llvm::StringRef name);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_FOLDER_H

@@ -7,7 +7,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 std::string quoteForShell(StringRef word) {
@@ -233,4 +233,4 @@ std::string makeReshardCommand(const CheckpointOptions &options, StringRef to, b
   return command + (options.allowMissing ? " --allow-missing" : "") + (refit ? " --refit" : "");
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

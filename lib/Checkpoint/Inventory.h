@@ -6,7 +6,7 @@
 #include "Checkpoint/Scheme.h"
 #include "Checkpoint/Transfer.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 struct CheckpointTensor {
   /// Step counters, learning rates and the like, which every rank keeps.
@@ -84,6 +84,6 @@ void reportMissing(Inventory &inventory, const CheckpointOptions &options, bool 
                    llvm::function_ref<bool(const CheckpointTensor &, const Slice &)> isNeeded,
                    Problems &log);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_INVENTORY_H

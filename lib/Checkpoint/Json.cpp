@@ -2,7 +2,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 static Error makeJsonError(const Twine &text) { return createStringError("invalid JSON: " + text); }
 
@@ -102,4 +102,4 @@ std::optional<SmallVector<int64_t, 4>> getIntegers(const json::Value *value) {
   return integers;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

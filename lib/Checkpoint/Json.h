@@ -7,7 +7,7 @@
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/JSON.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 inline constexpr uint64_t kMaxJsonBytes = uint64_t{64} << 20;
 
@@ -26,6 +26,6 @@ forEachJsonValue(llvm::StringRef text,
 /// Nothing unless `value` is a list of integers.
 std::optional<llvm::SmallVector<int64_t, 4>> getIntegers(const llvm::json::Value *value);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_JSON_H

@@ -7,7 +7,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 bool hasTarget(const CheckpointTensor &tensor) {
@@ -289,4 +289,4 @@ void checkLoads(const Inventory &inventory, const CheckpointOptions &options, Pr
   }
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

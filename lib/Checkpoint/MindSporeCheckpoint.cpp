@@ -21,7 +21,7 @@
 using namespace llvm;
 using protozero::pbf_wire_type;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 namespace {
 
@@ -348,4 +348,4 @@ FileSkeleton layOutMindSporeCheckpoint(TensorIndex &index) {
   return skeleton;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

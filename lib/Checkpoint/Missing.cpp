@@ -7,7 +7,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 /// "[4:8, 0:4] (16 of 32 elements)"
@@ -200,4 +200,4 @@ void reportMissing(Inventory &inventory, const CheckpointOptions &options, bool 
   MissingReporter(inventory, options, mends, isNeeded, log).run();
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -12,7 +12,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 std::string getRankName(int64_t rank) { return "rank_" + itostr(rank); }
@@ -366,4 +366,4 @@ bool Output::publish() {
          (!options.sync || succeeds(syncFolder(options.output), options.output));
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

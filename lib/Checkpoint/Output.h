@@ -4,7 +4,7 @@
 #include "Checkpoint/Inventory.h"
 #include "Checkpoint/Staging.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// The ranks that a conversion writes. Until `publish`, the output shows none of them.
 class Output {
@@ -56,6 +56,6 @@ private:
   std::vector<Rank> ranks;
 };
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_OUTPUT_H

@@ -4,7 +4,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 static constexpr size_t kMaxListed = 24;
 
@@ -52,4 +52,4 @@ std::string listRanks(ArrayRef<int64_t> ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + listNumbers(ranks);
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

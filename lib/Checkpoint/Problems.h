@@ -8,7 +8,7 @@
 
 #include <map>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// A log in which the tensors that fail for one cause share one message.
 class Problems : public MessageLog {
@@ -41,6 +41,6 @@ std::string listTensors(llvm::ArrayRef<std::string> names);
 /// "rank 3", "ranks 0, 2, 8..15".
 std::string listRanks(llvm::ArrayRef<int64_t> ranks);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_PROBLEMS_H

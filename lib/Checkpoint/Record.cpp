@@ -6,7 +6,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 constexpr StringLiteral kFormatName = "shard-layout";
@@ -209,4 +209,4 @@ std::string writeRecordBody(const Record &record) {
          join(tensors, ",\n") + "\n}\n}\n";
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -6,7 +6,7 @@
 
 #include "Checkpoint/Slices.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// Hidden, so that `rank_0/*` still names the weights alone.
 inline constexpr llvm::StringLiteral kRecordName = ".shard-layout.json";
@@ -52,6 +52,6 @@ llvm::Expected<Record> parseRecord(llvm::StringRef text);
 std::string writeRecordHead(const RankRecord &rank);
 std::string writeRecordBody(const Record &record);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_RECORD_H

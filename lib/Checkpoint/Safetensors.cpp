@@ -11,7 +11,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 static constexpr uint64_t kLengthSize = 8;
 static constexpr StringLiteral kMetadataKey = "__metadata__";
@@ -170,4 +170,4 @@ FileSkeleton layOutSafetensors(TensorIndex &index) {
   return {header.size() + end, {{0, header}}};
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -13,7 +13,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 Scheme makeScheme(Scheme::Kind kind, StringRef path, int64_t ranks) {
@@ -407,4 +407,4 @@ std::string Scheme::describe() const {
   return kNouns[static_cast<int>(kind)].str() + path;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -4,7 +4,7 @@
 #include "Checkpoint/Folder.h"
 #include "Plan/PlanMatcher.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// What `--from` and `--to` accept in place of a file.
 inline constexpr llvm::StringLiteral kUnsplit = "unsplit";
@@ -46,6 +46,6 @@ struct Scheme {
   std::shared_ptr<const Mesh> mesh;
 };
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_SCHEME_H

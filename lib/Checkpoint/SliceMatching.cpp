@@ -7,7 +7,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 SmallVector<int64_t> getRanks(ArrayRef<StoredSlice> slices) {
@@ -300,4 +300,4 @@ bool resolveListing(Listing &listing, StringRef tensor, ArrayRef<int64_t> shape,
   return !listing.isAtFault;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -6,7 +6,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 Slice Slice::getWhole(ArrayRef<int64_t> shape) {
   Slice slice = {TensorShape(shape), {}};
@@ -236,4 +236,4 @@ std::vector<Distribution> findFittingLayouts(const Distribution &given,
   return found;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -7,7 +7,7 @@
 #include "Support/Message.h"
 #include "shardopt/Layout/LayoutSpec.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// The elements that one rank holds: every combination of a run from each dimension.
 struct Slice {
@@ -72,6 +72,6 @@ std::vector<Distribution> findFittingLayouts(const Distribution &given,
 /// Whether `coarse` is `fine` without some minor cuts, so that comparing replicas can confirm it.
 bool isCoarsening(const Layout &coarse, const Layout &fine);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_SLICES_H

@@ -15,7 +15,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// Locks do not reach other hosts on every network file system, so a host only
 /// judges its own folders.
@@ -125,4 +125,4 @@ Error syncFolder(StringRef folder) {
   return error;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

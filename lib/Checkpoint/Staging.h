@@ -9,7 +9,7 @@
 #include <memory>
 #include <string>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// A hidden folder inside the output, in which ranks are written before each is
 /// renamed into place. It is removed with this object. What a killed run leaves
@@ -42,6 +42,6 @@ private:
 /// Waits until the names in `folder` are on the disk.
 llvm::Error syncFolder(llvm::StringRef folder);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_STAGING_H

@@ -6,7 +6,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 namespace {
 
 /// Takes `separator` and a number off the end of `text`.
@@ -94,4 +94,4 @@ std::map<Step, FileNamesByRank> groupByStep(const FileNamesByRank &names) {
   return groups;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

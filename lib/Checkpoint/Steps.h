@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// Ordered by time. A file without a step in its name comes first.
 struct Step {
@@ -26,6 +26,6 @@ using FileNamesByRank = std::map<int64_t, std::vector<std::string>>;
 
 std::map<Step, FileNamesByRank> groupByStep(const FileNamesByRank &names);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_STEPS_H

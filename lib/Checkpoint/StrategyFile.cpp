@@ -19,7 +19,7 @@ using namespace llvm;
 using protozero::pbf_reader;
 using protozero::pbf_wire_type;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 namespace {
 
@@ -246,4 +246,4 @@ Expected<std::vector<StrategyEntry>> parseStrategy(StringRef bytes) {
   return std::move(strategy->entries);
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

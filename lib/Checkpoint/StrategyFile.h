@@ -5,7 +5,7 @@
 
 #include "Checkpoint/TensorFile.h"
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// How one stage splits one parameter.
 struct StrategyEntry {
@@ -35,6 +35,6 @@ bool isStrategyFile(llvm::StringRef path);
 /// Reads protobuf or JSON, merged or of one stage. Entries are in range.
 llvm::Expected<std::vector<StrategyEntry>> parseStrategy(llvm::StringRef bytes);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_STRATEGYFILE_H

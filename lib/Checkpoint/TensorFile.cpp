@@ -9,7 +9,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 std::optional<int64_t> countElements(ArrayRef<int64_t> shape) {
   if (shape.size() > kMaxTensorRank)
@@ -184,4 +184,4 @@ Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &in
   return checksum;
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -17,7 +17,7 @@
 #include <optional>
 #include <vector>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 enum class FileFormat : uint8_t { Safetensors, MindSpore };
 
@@ -99,6 +99,6 @@ llvm::Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorInd
 /// "crc_num" and a ten-byte number end a .ckpt that has a checksum.
 constexpr uint64_t kChecksumTrailerSize = 17;
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_TENSORFILE_H

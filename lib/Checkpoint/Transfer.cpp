@@ -8,7 +8,7 @@
 
 using namespace llvm;
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 namespace {
 
@@ -343,4 +343,4 @@ Error runTransfers(ArrayRef<Transfer *> transfers, unsigned threads,
   return failure ? std::move(*failure) : Error::success();
 }
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint

@@ -14,7 +14,7 @@
 
 #include <set>
 
-namespace shardopt {
+namespace shardopt::checkpoint {
 
 /// A slice as one rank stores it.
 struct StoredSlice {
@@ -61,6 +61,6 @@ struct Transfer {
 llvm::Error runTransfers(llvm::ArrayRef<Transfer *> transfers, unsigned threads,
                          const ProgressCallback &progress, uint64_t chunkBytes = uint64_t(1) << 20);
 
-} // namespace shardopt
+} // namespace shardopt::checkpoint
 
 #endif // SHARDOPT_CHECKPOINT_TRANSFER_H

@@ -12,6 +12,7 @@
 
 using namespace mlir;
 using namespace shardopt;
+using namespace shardopt::checkpoint;
 using llvm::Error;
 using llvm::Expected;
 

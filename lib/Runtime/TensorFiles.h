@@ -10,10 +10,10 @@ namespace shardopt {
 
 /// The one array of a .npy file. Its type is spelt as in safetensors.
 struct NpyArray {
-  StoredTensor tensor;
+  checkpoint::StoredTensor tensor;
   bool isFortranOrder = false, isBigEndian = false;
 };
-llvm::Expected<NpyArray> readNpy(const ByteSource &file);
+llvm::Expected<NpyArray> readNpy(const checkpoint::ByteSource &file);
 /// Widens bf16, which NumPy lacks, to f32.
 std::string encodeNpy(const HostTensor &tensor);
 

@@ -9,6 +9,7 @@
 #include "llvm/Support/Regex.h"
 
 using namespace llvm;
+using namespace shardopt::checkpoint;
 
 namespace shardopt {
 

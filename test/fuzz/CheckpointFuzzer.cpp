@@ -10,6 +10,7 @@
 
 using namespace llvm;
 using namespace shardopt;
+using namespace shardopt::checkpoint;
 
 namespace {
 

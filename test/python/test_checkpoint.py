@@ -53,3 +53,14 @@ def test_an_exception_cancels_and_leaves_nothing(source, tmp_path):
     with pytest.raises(KeyboardInterrupt):
         checkpoint.reshard(source, tmp_path / "out", keep_first="seed", progress=interrupt)
     assert not (tmp_path / "out").exists()
+
+
+def test_the_report_runs_in_the_library_that_has_checkpoints():
+    """Both have a struct named Transfer, and the linker once took one for the other."""
+    program = """
+    shard.mesh @mesh <mp = 2>
+    func.func @main(%x: tensor<4x8xf32> {shard.layout = #shard.layout<@mesh, [_, mp]>})
+        -> (tensor<4x8xf32> {shard.layout = #shard.layout<@mesh, [_, _]>}) {
+      return %x : tensor<4x8xf32>
+    }"""
+    assert "all_gather" in shardopt.report(program, "text").output

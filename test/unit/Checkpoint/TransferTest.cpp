@@ -11,6 +11,7 @@
 
 using namespace llvm;
 using namespace shardopt;
+using namespace shardopt::checkpoint;
 
 namespace {
 
