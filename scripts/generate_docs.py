@@ -1,89 +1,33 @@
-"""Writes the reference pages: the rules from their tests, and the dialect and passes from ODS."""
+"""Writes the reference pages: the rules from their table, and the dialect and passes from ODS."""
 
 import argparse
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 NOTICE = "<!-- Written by `make docs` from {}. Do not edit. -->\n\n"
-LANGUAGES = {".mlir": "mlir", ".yaml": "yaml", ".yml": "yaml", ".json": "json", ".py": "python"}
-DIRECTIVE = re.compile(r"(?://|#)?\s*([A-Z][A-Z0-9]*)(-[A-Z0-9-]+)?: ?(.*)")
-PART = re.compile(r"(?://|#)--- (\S+)")
 RULES_INTRODUCTION = """\
 # Rules
 
 Every diagnostic ends in a rule id, which stays the same from release to release.
-`--werror=ID` turns a rule's warnings into errors, and `--ignore=ID` silences them. Each example
-below is a test in `test/rules/`; `...` stands for text that the test does not pin.
-
+`shard-opt --explain=ID` prints the text below, and `--list-rules` a line for each.
 """
 
 
-def fence(language: str, lines: list[str]) -> str:
-    return f"```{language}\n" + "\n".join(lines).strip("\n") + "\n```\n\n"
+def write_rules(build: Path) -> str:
+    def ask(option: str) -> list[str]:
+        return subprocess.check_output([build / "bin/shard-opt", option], text=True).splitlines()
 
-
-def shorten_command(command: str, example: str) -> str:
-    """Leaves out what only the test needs."""
-    command = re.split(r" \| | 2> ?| && ", command)[0].removeprefix("not ")
-    command = re.sub(r" -o (%t\S*|/dev/null)", "", command)
-    for old, new in {"%t/": "", "%root/": "", "%S/": "test/rules/", "%s": example}.items():
-        command = command.replace(old, new)
-    return command.replace("%t", "work").replace("%python", "python")
-
-
-class RuleExample:
-    """A test of test/rules/, taken apart; see the README there."""
-
-    def __init__(self, path: Path) -> None:
-        self.rule = path.stem
-        head, _, rest = path.read_text().replace("\\\n", "").partition("\n\n")
-        self.explanation = " ".join(line.lstrip("/# ") for line in head.splitlines())
-        self.name = "example" + path.suffix
-        self.commands: list[str] = []
-        self.output: list[str] = []
-        self.files: dict[str, list[str]] = {self.name: []}
-        lines = self.files[self.name]
-        for line in rest.splitlines():
-            if part := PART.fullmatch(line):
-                lines = self.files.setdefault(part[1], [])
-            elif directive := DIRECTIVE.fullmatch(line):
-                self.read_directive(directive[1], directive[2] or "", directive[3])
-            elif path.suffix == ".mlir" or lines is not self.files[self.name]:
-                lines.append(line)
-
-    def read_directive(self, prefix: str, suffix: str, text: str) -> None:
-        if prefix == "RUN":
-            self.commands.append(re.sub(r"\s*(//|#)?\s*RUN:\s*", " ", text))
-        elif prefix == "CHECK" and suffix != "-NOT":
-            text = re.sub(r"\{\{.*?\}\}|\[\[[@#].*?\]\]", "...", text)
-            if suffix == "-SAME" and self.output:
-                self.output[-1] += " ... " + text
-            else:
-                self.output.append(text)
-
-    def get_summary(self) -> str:
-        return re.split(r"(?<=\.) ", self.explanation)[0].replace("|", "\\|")
-
-    def to_markdown(self) -> str:
-        text = f"## {self.rule}\n\n{self.explanation}\n\n"
-        for name, lines in self.files.items():
-            if any(lines):
-                text += "" if name == self.name else f"`{name}`:\n\n"
-                text += fence(LANGUAGES.get(Path(name).suffix, "text"), lines)
-        checked = next((c for c in self.commands if "FileCheck" in c), self.commands[0])
-        return text + fence("text", ["$ " + shorten_command(checked, self.name), *self.output])
-
-
-def write_rules() -> str:
-    paths = (p for p in (ROOT / "test/rules").iterdir() if p.suffix in (".mlir", ".test"))
-    examples = [RuleExample(path) for path in sorted(paths, key=lambda path: path.stem)]
-    table = "| Rule | Meaning |\n|---|---|\n" + "".join(
-        f"| [`{e.rule}`](#{e.rule}) | {e.get_summary()} |\n" for e in examples
-    )
-    sections = "".join(example.to_markdown() for example in examples)
-    return NOTICE.format("test/rules/") + RULES_INTRODUCTION + table + "\n" + sections
+    text = NOTICE.format("lib/Diagnostics/Rules.def") + RULES_INTRODUCTION
+    for line in ask("--explain=" + ",".join(line.split()[0] for line in ask("--list-rules"))):
+        rule, _, explanation = line.partition(": ")
+        example = next((ROOT / "test/rules").glob(f"{rule}.*"), None)
+        if not example:
+            sys.exit(f"{rule} has no example in test/rules/")
+        text += f"\n## {rule}\n\n{explanation} [Example](../test/rules/{example.name})\n"
+    return text
 
 
 def read_generated(build: Path, name: str) -> str:
@@ -96,7 +40,7 @@ def read_generated(build: Path, name: str) -> str:
 
 def write_pages(build: Path) -> dict[str, str]:
     return {
-        "rules.md": write_rules(),
+        "rules.md": write_rules(build),
         "dialect.md": NOTICE.format("include/shardopt/Dialect/")
         + "# The shard dialect\n\n[Annotations](annotations.md) explains how these are used.\n\n"
         + "## Attributes\n"

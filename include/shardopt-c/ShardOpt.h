@@ -29,6 +29,12 @@ typedef void (*ShardOptWriter)(const char *data, size_t size, void *userData);
 /// Such as "0.1.0".
 const char *shardOptGetVersion(void);
 
+/// The rules that diagnostics name, as `--list-rules` and `--explain` give them. The strings live
+/// as long as the library, and are null if there is no such rule.
+size_t shardOptGetNumRules(void);
+const char *shardOptGetRuleId(size_t index);
+const char *shardOptGetRuleExplanation(size_t index);
+
 ShardOptOptions *shardOptOptionsCreate(void);
 void shardOptOptionsDestroy(ShardOptOptions *options);
 

@@ -1,4 +1,5 @@
 #include "CAPI/Handles.h"
+#include "Diagnostics/Rules.h"
 #include "Driver/Input.h"
 #include "Driver/Request.h"
 #include "Support/Encoding.h"
@@ -47,18 +48,32 @@ static ShardOptResult *processInput(Expected<std::unique_ptr<MemoryBuffer>> inpu
 /// The printer cannot read the lines of a program in memory from a file.
 static void quoteLines(std::vector<Message> &messages, StringRef text, StringRef name) {
   llvm::SmallVector<StringRef> lines;
-  for (Message &message : messages) {
-    SourcePosition &at = message.position;
+  auto quote = [&](SourcePosition &at) {
     if (at.file != name || !at.line || !at.quote.empty())
-      continue;
+      return;
     if (lines.empty())
       text.split(lines, '\n');
     if (at.line <= lines.size())
       at.quote = lines[at.line - 1].rtrim();
+  };
+  for (Message &message : messages) {
+    quote(message.position);
+    for (Message::Note &note : message.notes)
+      quote(note.position);
   }
 }
 
 const char *shardOptGetVersion() { return SHARDOPT_VERSION; }
+
+size_t shardOptGetNumRules() { return getRules().size(); }
+
+const char *shardOptGetRuleId(size_t index) {
+  return index < getRules().size() ? getRules()[index].id.data() : nullptr;
+}
+
+const char *shardOptGetRuleExplanation(size_t index) {
+  return index < getRules().size() ? getRules()[index].explanation.data() : nullptr;
+}
 
 ShardOptOptions *shardOptOptionsCreate() { return new ShardOptOptions; }
 

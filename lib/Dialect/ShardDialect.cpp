@@ -1,5 +1,6 @@
 #include "shardopt/Dialect/Shard.h"
 
+#include "Diagnostics/Rules.h"
 #include "Support/Wording.h"
 
 #include "mlir/IR/Builders.h"
@@ -75,9 +76,13 @@ LogicalResult verifyAttribute(Location location, NamedAttribute attribute) {
   for (const KnownAttribute &known : kKnownAttributes) {
     if (known.name != name)
       continue;
-    if (known.accepts(attribute.getValue()))
-      return success();
-    return emitError(location) << name << " must be " << known.expected;
+    if (!known.accepts(attribute.getValue()))
+      return emitError(location) << name << " must be " << known.expected;
+    if (auto ids = dyn_cast<StringAttr>(attribute.getValue()); ids && name == names::kAllow)
+      for (StringRef id : llvm::split(ids, ','))
+        if (llvm::Error error = id.empty() ? llvm::Error::success() : findRule(id).takeError())
+          return emitError(location) << "in " << name << ", " << toString(std::move(error));
+    return success();
   }
   auto knownNames = llvm::map_to_vector(kKnownAttributes, [](auto &k) { return k.name.str(); });
   return emitError(location) << "unknown attribute '" << name << "'; the nearest is '"

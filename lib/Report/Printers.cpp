@@ -164,13 +164,15 @@ void printTrace(const Costs &costs, raw_ostream &out) {
   };
   auto addSpan = [&](int64_t rank, StringRef category, std::string name, double begin, double end,
                      json::Object details) {
+    // Viewers round `ts` and `dur` to nanoseconds separately, which could make spans overlap.
+    double first = std::round(begin * scale * 1e3), last = std::round(end * scale * 1e3);
     stream.value(json::Object{{"ph", "X"},
                               {"name", std::move(name)},
                               {"cat", category},
                               {"pid", 0},
                               {"tid", rank},
-                              {"ts", begin * scale},
-                              {"dur", end * scale - begin * scale},
+                              {"ts", first / 1e3},
+                              {"dur", (last - first) / 1e3},
                               {"args", std::move(details)}});
   };
   stream.object([&] {

@@ -1,5 +1,6 @@
 #include "Support/Message.h"
 
+#include "Diagnostics/Rules.h"
 #include "Support/Files.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -23,6 +24,28 @@ std::string makePrintable(StringRef text) {
       c = ' ';
   return clean;
 }
+
+/// The text of the lines that positions name.
+class SourceLines {
+public:
+  /// Empty if the line was not quoted and cannot be read.
+  StringRef get(const SourcePosition &at) {
+    if (!at.quote.empty() || !at.line)
+      return at.quote;
+    auto [entry, isNew] = buffers.try_emplace(at.file, 0);
+    if (isNew && sys::fs::is_regular_file(at.file))
+      if (auto buffer = expectedToOptional(readTextFile(at.file)))
+        entry->second = sources.AddNewSourceBuffer(std::move(*buffer), SMLoc());
+    if (!entry->second)
+      return {};
+    const char *begin = sources.FindLocForLineAndColumn(entry->second, at.line, 1).getPointer();
+    return begin ? StringRef(begin, std::strcspn(begin, "\n")) : StringRef();
+  }
+
+private:
+  SourceMgr sources;
+  StringMap<unsigned> buffers;
+};
 
 class TextPrinter {
 public:
@@ -60,7 +83,7 @@ private:
   /// Shows the line, or the part of a long one around the column.
   void printQuote(const SourcePosition &at) {
     constexpr size_t kWidth = 160;
-    StringRef line = (at.quote.empty() ? readLine(at) : StringRef(at.quote)).rtrim();
+    StringRef line = lines.get(at).rtrim();
     if (line.empty())
       return;
     size_t column = std::min<size_t>(at.column ? at.column - 1 : 0, line.size());
@@ -74,23 +97,9 @@ private:
     out.indent(width < 0 ? before.size() : width) << "^\n";
   }
 
-  StringRef readLine(const SourcePosition &at) {
-    if (!at.line)
-      return {};
-    auto [entry, isNew] = buffers.try_emplace(at.file, 0);
-    if (isNew && sys::fs::is_regular_file(at.file))
-      if (auto buffer = expectedToOptional(readTextFile(at.file)))
-        entry->second = sources.AddNewSourceBuffer(std::move(*buffer), SMLoc());
-    if (!entry->second)
-      return {};
-    const char *begin = sources.FindLocForLineAndColumn(entry->second, at.line, 1).getPointer();
-    return begin ? StringRef(begin, std::strcspn(begin, "\n")) : StringRef();
-  }
-
   StringRef tool;
   raw_ostream &out;
-  SourceMgr sources;
-  StringMap<unsigned> buffers;
+  SourceLines lines;
 };
 
 json::Value toJSON(const std::string &text) {
@@ -130,46 +139,71 @@ std::string toURI(StringRef path) {
   return uri;
 }
 
-json::Object toSARIF(const SourcePosition &at) {
+/// In SARIF, a single brace starts a placeholder.
+json::Object toSARIFText(const std::string &text) {
+  std::string escaped;
+  for (char c : text)
+    escaped.append(c == '{' || c == '}' ? 2 : 1, c);
+  return json::Object{{"text", toJSON(escaped)}};
+}
+
+json::Object toSARIF(const SourcePosition &at, SourceLines &lines) {
   if (at.file.empty())
     return {};
   json::Object physical{{"artifactLocation", json::Object{{"uri", toURI(at.file)}}}};
-  if (at.line)
-    physical["region"] =
-        json::Object{{"startLine", at.line}, {"startColumn", std::max(at.column, 1U)}};
+  if (at.line) {
+    // SARIF has no unit of bytes, so the bytes that continue a character do not count.
+    unsigned column = std::max(at.column, 1U);
+    column -=
+        count_if(lines.get(at).take_front(column - 1), [](char c) { return (c & 0xC0) == 0x80; });
+    physical["region"] = json::Object{{"startLine", at.line}, {"startColumn", column}};
+  }
   return json::Object{{"physicalLocation", std::move(physical)}};
 }
 
-json::Object toSARIF(const Message &message) {
+json::Object toSARIF(const Message &message, SourceLines &lines) {
   json::Array related;
   for (const Message::Note &note : message.notes) {
-    json::Object location = toSARIF(note.position);
+    json::Object location = toSARIF(note.position, lines);
     location["id"] = related.size();
-    location["message"] = json::Object{{"text", toJSON(note.text)}};
+    location["message"] = toSARIFText(note.text);
     related.push_back(std::move(location));
   }
-  std::string text = message.text + (message.fix.empty() ? "" : "\nfix: " + message.fix);
   json::Object result{
       {"level", message.severity == Severity::Remark ? "note" : spellSeverity(message.severity)},
-      {"message", json::Object{{"text", toJSON(text)}}},
+      {"message", toSARIFText(message.text + (message.fix.empty() ? "" : "\nfix: " + message.fix))},
       {"relatedLocations", std::move(related)}};
   if (!message.rule.empty())
     result["ruleId"] = message.rule;
   if (!message.position.file.empty())
-    result["locations"] = json::Array{toSARIF(message.position)};
+    result["locations"] = json::Array{toSARIF(message.position, lines)};
   return result;
+}
+
+/// A caller of the C API may print rules of its own, which have no description.
+json::Object describeRule(const std::string &id) {
+  json::Object description{{"id", toJSON(id)}};
+  if (Expected<const Rule &> rule = findRule(id)) {
+    description["shortDescription"] = toSARIFText(rule->getSummary().str());
+    description["fullDescription"] = toSARIFText(rule->explanation.str());
+  } else {
+    consumeError(rule.takeError());
+  }
+  return description;
 }
 
 void printSARIF(ArrayRef<Message> messages, StringRef tool, raw_ostream &out) {
   json::Array results, rules;
   StringSet<> seen;
+  SourceLines lines;
   for (const Message &message : messages) {
-    results.push_back(toSARIF(message));
+    results.push_back(toSARIF(message, lines));
     if (!message.rule.empty() && seen.insert(message.rule).second)
-      rules.push_back(json::Object{{"id", message.rule}});
+      rules.push_back(describeRule(message.rule));
   }
   json::Object driver{{"name", tool}, {"rules", std::move(rules)}};
   json::Object run{{"tool", json::Object{{"driver", std::move(driver)}}},
+                   {"columnKind", "unicodeCodePoints"},
                    {"results", std::move(results)}};
   json::OStream(out, 2).value(
       json::Object{{"$schema", "https://json.schemastore.org/sarif-2.1.0.json"},

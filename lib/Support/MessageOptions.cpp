@@ -1,10 +1,21 @@
 #include "Support/MessageOptions.h"
 
+#include "Diagnostics/Rules.h"
 #include "Support/Files.h"
 
 using namespace llvm;
 
 namespace shardopt {
+
+bool RuleParser::parse(cl::Option &option, StringRef, StringRef text, std::string &id) {
+  if (text.empty())
+    return false;
+  Expected<const Rule &> rule = findRule(text);
+  if (!rule)
+    return option.error(toString(rule.takeError()));
+  id = rule->id;
+  return false;
+}
 
 MessageOptions::MessageOptions(cl::OptionCategory &category)
     : format("diagnostics", cl::desc("The form of the diagnostics"), cl::init(MessageFormat::Text),
@@ -23,10 +34,10 @@ WarningPolicy MessageOptions::getPolicy() const {
   WarningPolicy policy;
   for (StringRef rule : raised) {
     policy.raiseAll |= rule.empty();
-    policy.raised.insert(rule.trim().lower());
+    policy.raised.insert(rule);
   }
   for (StringRef rule : ignored)
-    policy.ignored.insert(rule.trim().lower());
+    policy.ignored.insert(rule);
   return policy;
 }
 

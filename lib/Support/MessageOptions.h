@@ -7,6 +7,13 @@
 
 namespace shardopt {
 
+/// Refuses what is no rule's id, so that a misspelt `--werror` cannot leave a gate open.
+struct RuleParser : llvm::cl::parser<std::string> {
+  using parser::parser;
+  bool parse(llvm::cl::Option &option, llvm::StringRef name, llvm::StringRef text, std::string &id);
+};
+using RuleListOption = llvm::cl::list<std::string, bool, RuleParser>;
+
 /// `--diagnostics`, `--diagnostics-file`, `--werror` and `--ignore`.
 class MessageOptions {
 public:
@@ -19,7 +26,7 @@ public:
 private:
   llvm::cl::opt<MessageFormat> format;
   llvm::cl::opt<std::string> file;
-  llvm::cl::list<std::string> raised, ignored;
+  RuleListOption raised, ignored;
 };
 
 } // namespace shardopt

@@ -1,5 +1,6 @@
 #include "Support/Settings.h"
 
+#include "Diagnostics/Rules.h"
 #include "Support/Wording.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -26,8 +27,14 @@ Error readValue(StringRef text, std::string &string) {
 }
 
 Error readValue(StringRef text, StringSet<> &rules) {
-  for (StringRef rule : split(text, ','))
-    rules.insert(rule.trim().lower());
+  for (StringRef id : split(text, ',')) {
+    if (id.trim().empty())
+      continue;
+    Expected<const Rule &> rule = findRule(id);
+    if (!rule)
+      return createStringError("rule ids (" + toString(rule.takeError()) + ")");
+    rules.insert(rule->id);
+  }
   return Error::success();
 }
 

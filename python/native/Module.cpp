@@ -96,6 +96,10 @@ static nb::tuple processBuffer(const nb::bytes &buffer, const nb::bytes &name,
 NB_MODULE(_native, module) {
   using namespace shardopt::python;
   module.attr("version") = shardOptGetVersion();
+  nb::dict rules;
+  for (size_t index = 0; index < shardOptGetNumRules(); ++index)
+    rules[shardOptGetRuleId(index)] = shardOptGetRuleExplanation(index);
+  module.attr("rules") = rules;
   module.def("process_file", processFile);
   module.def("process_buffer", processBuffer);
   module.def("run_checkpoint", runCheckpointCommand, nb::arg(), nb::arg().none(), nb::arg(),

@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 from . import _native, checkpoint
-from ._diagnostics import Diagnostic, Note, format_diagnostics
+from ._diagnostics import Diagnostic, Note, format_diagnostics, rules
 from ._options import Plan
 from ._result import Module, Result, ShardOptError
 from ._steps import (
@@ -20,6 +20,7 @@ from ._steps import (
     process,
     propagate,
     report,
+    search,
     verify,
 )
 
@@ -43,6 +44,8 @@ __all__ = [
     "process",
     "propagate",
     "report",
+    "rules",
+    "search",
     "verify",
 ]
 

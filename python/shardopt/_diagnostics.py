@@ -44,6 +44,11 @@ class Diagnostic:
         return format_diagnostics([self]).rstrip("\n")
 
 
+def rules() -> dict[str, str]:
+    """The explanation of each rule, by its id."""
+    return dict(_native.rules)
+
+
 def format_diagnostics(diagnostics: Iterable[Diagnostic], format: Format = "text") -> str:
     """What `--diagnostics=FORMAT` prints."""
     if format not in _FORMATS:

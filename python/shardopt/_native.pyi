@@ -12,6 +12,7 @@ RawResult: TypeAlias = tuple[bool, bytes, list[RawDiagnostic]]
 Settings: TypeAlias = list[tuple[bytes, bytes]]
 
 version: str
+rules: dict[str, str]
 
 def process_file(path: bytes, settings: Settings, /) -> RawResult: ...
 def process_buffer(buffer: bytes, name: bytes, settings: Settings, /) -> RawResult: ...

@@ -106,6 +106,21 @@ def report(
     return process(source, report=format, **options).raise_for_errors()
 
 
+def search(
+    source: Source,
+    format: Literal["text", "json"] = "text",
+    *,
+    cluster: str | os.PathLike[str] | None = None,
+    global_batch: int | None = None,
+    pick: int | None = None,
+    **options: Unpack[Options],
+) -> Result:
+    """Ranks the degrees that a training config could use, by estimated step time."""
+    return process(
+        source, search=format, cluster=cluster, global_batch=global_batch, pick=pick, **options
+    ).raise_for_errors()
+
+
 def export(
     source: Source, format: Literal["plan", "stablehlo"], **options: Unpack[Options]
 ) -> Result:

@@ -28,11 +28,36 @@ static void show(const char *title, ShardOptResult *result) {
   shardOptResultDestroy(result);
 }
 
+static void showParts(const ShardOptResult *result) {
+  const ShardOptDiagnostic *first = shardOptResultGetDiagnostic(result, 0);
+  printf("%zu diagnostic: %s\nfix: %s\nquote: %s\n", shardOptResultGetNumDiagnostics(result),
+         shardOptDiagnosticGetMessage(first), shardOptDiagnosticGetFix(first),
+         shardOptPositionGetQuote(shardOptDiagnosticGetPosition(first)));
+  for (size_t index = 0; index < shardOptGetNumRules(); ++index)
+    if (strcmp(shardOptGetRuleId(index), shardOptDiagnosticGetRule(first)) == 0)
+      printf("explanation: %s\n", shardOptGetRuleExplanation(index));
+}
+
+static void showOwnDiagnostic(void) {
+  ShardOptDiagnostic *own = shardOptDiagnosticCreate(ShardOptWarning, "house-rule", "slow", NULL);
+  shardOptDiagnosticSetPosition(own, "train.py", 7, 3, "  step()");
+  shardOptDiagnosticAddNote(own, "made here", "model.py", 12, 1);
+  printf("%zu note: %s, line %u, then %s\n", shardOptDiagnosticGetNumNotes(own),
+         shardOptDiagnosticGetNote(own, 0),
+         shardOptPositionGetLine(shardOptDiagnosticGetNotePosition(own, 0)),
+         shardOptDiagnosticGetNote(own, 1) ? "more" : "none");
+  const ShardOptDiagnostic *printed = own;
+  shardOptPrintDiagnostics(&printed, 1, ShardOptJSON, writeToFile, stdout);
+  shardOptDiagnosticDestroy(own);
+}
+
 int main(void) {
   printf("version %s\n", shardOptGetVersion());
   ShardOptOptions *options = shardOptOptionsCreate();
   shardOptOptionsSet(options, "verify", NULL);
-  show("verify", shardOptProcessBuffer(program, strlen(program), "model.mlir", options));
+  ShardOptResult *verified = shardOptProcessBuffer(program, strlen(program), "model.mlir", options);
+  showParts(verified);
+  show("verify", verified);
 
   shardOptOptionsSet(options, "fix", NULL);
   shardOptOptionsSet(options, "lower", "true");
@@ -43,5 +68,6 @@ int main(void) {
   shardOptOptionsDestroy(options);
 
   show("absent file", shardOptProcessFile("absent.mlir", NULL));
+  showOwnDiagnostic();
   return 0;
 }

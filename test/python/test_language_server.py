@@ -83,6 +83,18 @@ def test_columns_count_utf16(editor):
     assert (error["code"], error["range"]) == ("bad-input", span(2, start, start + 2))
 
 
+def test_requests_and_answers_count_utf16(editor):
+    line = 'func.func @f(%w: f32 {shard.name = "权重😀"}, %x: f32) { %y = arith.negf %x : f32'
+    assert editor.open(line + "\n  return\n}") == []
+    defined, used = (columns(part("%x")[0]) for part in (line.partition, line.rpartition))
+    at = {"textDocument": {"uri": URI}, "position": {"line": 0, "character": used + 1}}
+    (definition,) = editor.ask("textDocument/definition", **at)
+    assert definition["range"] == span(0, defined, defined + 2)
+    assert editor.ask("textDocument/hover", **at)["range"] == span(0, used, used + 2)
+    uses = editor.ask("textDocument/references", context={"includeDeclaration": True}, **at)
+    assert [use["range"]["start"]["character"] for use in uses] == [defined, used]
+
+
 def test_each_part_of_a_split_file_is_checked(editor):
     errors = editor.open(f"// Nothing yet.\n// -----\n{PROGRAM}// -----\n{PROGRAM}")
     assert [error["range"] for error in errors] == [span(4, 7, 17), span(10, 7, 17)]

@@ -101,12 +101,26 @@ def test_bytes_are_read_as_a_file_is(encoding):
         ("{" * 50_000, {}, "nest deeper"),
         (GOOD, {"device": 4}, "the nearest is 'devices'"),
         (GOOD, {"devices": 2.5}, "must be an integer"),
+        (GOOD, {"werror": ["unknown-opp"]}, "the nearest is 'unknown-op'"),
     ],
-    ids=["empty", "absent", "binary", "deep", "unknown option", "bad value"],
+    ids=["empty", "absent", "binary", "deep", "unknown option", "bad value", "no rule"],
 )
 def test_bad_input_is_a_diagnostic(source, options, message):
     (error,) = shardopt.verify(source, **options).errors
     assert error.rule == "bad-input" and message in str(error)
+
+
+def test_rules_explain_each_diagnostic():
+    (error,) = shardopt.verify(BAD).errors
+    assert shardopt.rules()[error.rule].startswith("A split does not divide")
+
+
+def test_search_is_the_commands(root):
+    config = root / "examples/llama_70b.yaml"
+    command = ["shard-opt", config, "--search=json", "--cluster=ascend-910b"]
+    expected = json.loads(subprocess.check_output(command))
+    found = shardopt.search(config, "json", cluster="ascend-910b")
+    assert expected and json.loads(found.output) == expected
 
 
 def test_threads_do_not_disturb_one_another():

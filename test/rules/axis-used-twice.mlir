@@ -1,6 +1,3 @@
-// A layout uses one mesh axis, or overlapping parts of one, in two places. The pipeline axis counts
-// as used. `--fix` does not choose which use to keep.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2, mp = 4>

@@ -1,6 +1,3 @@
-// A value flows from a later stage to an earlier one. The rule also covers a parameter that a plan
-// puts in another stage than the first that uses it.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>

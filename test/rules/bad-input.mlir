@@ -1,5 +1,3 @@
-// The input cannot be read, or passes one of the [limits](limits.md).
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {

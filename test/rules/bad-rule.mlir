@@ -1,6 +1,3 @@
-// A `shard.rule` attribute does not describe its op. It cannot be read, does not fit the op's
-// shapes, or stands on an op that has a rule already.
-
 // RUN: not shard-opt --verify --allow-unregistered-dialect %s 2>&1 | FileCheck %s
 
 shard.mesh @mesh <mp = 4>

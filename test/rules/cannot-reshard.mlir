@@ -1,6 +1,3 @@
-// Two neighbouring layouts differ in a way that needs a static shape. Give the tensor one, or use
-// the same segments and padding on both sides.
-
 // RUN: not shard-opt --lower %s 2>&1 | FileCheck %s
 
 // CHECK: error: cannot change a tensor of shape [?, 12] from [_, (segments(3), mp)] to [_, _]: moving segments or padding needs a static shape [cannot-reshard]

@@ -1,6 +1,3 @@
-// shard-run cannot execute the program on this machine. It runs MLIR's linalg, tensor, arith, math
-// and scf ops on types that the CPU has, if the arguments fit in memory.
-
 // RUN: not shard-run %s 2>&1 | FileCheck %s
 
 // CHECK: error: the arguments and their parts take {{.*}}, and this machine has {{.*}} [cannot-run]

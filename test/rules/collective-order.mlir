@@ -1,7 +1,3 @@
-// Devices would issue collectives or messages in different orders, and wait for ever or mix up
-// their data. It is an error where the branches follow from the device's position, and a warning
-// where they depend on data.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

@@ -1,7 +1,3 @@
-// A collective takes a value in a state that it is not for. A sum of a value that is already whole
-// is an error. A gather of copies, a sum of different slices, and elements left out of order are
-// warnings.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

@@ -1,8 +1,3 @@
-// A reshard sends far more than it would with another layout in an annotation nearby. It is a
-// warning, given when the change would at least halve the bytes that it affects, save 64 KiB per
-// device, and over all layers save 1% of what the program sends. No fix makes an argument or a
-// result take more memory. Write `shard.reshard` for a change of layout that you intend.
-
 // RUN: shard-opt %s --verify 2>&1 >/dev/null | FileCheck %s
 
 shard.mesh @mesh <dp = 4>

@@ -1,6 +1,3 @@
-// The target's default for an op without a strategy would fail (an error), or would move data that
-// no annotation asked to move (a warning).
-
 // RUN: not shard-opt --verify --target=mindspore %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix --target=mindspore %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

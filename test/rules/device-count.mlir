@@ -1,7 +1,3 @@
-// A strategy's counts do not multiply to a divisor of the devices in one stage. The rule also
-// covers a device matrix of the wrong size, and a number of devices that the target does not
-// support.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

@@ -1,5 +1,3 @@
-// A warning: padding leaves some devices with no element of a tensor.
-
 // RUN: shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2, mp = 4>

@@ -1,5 +1,3 @@
-// A pipeline stage has no op.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 4>

@@ -1,6 +1,3 @@
-// MindSpore has no distributed form of this primitive, and disregards its strategy. It cuts the
-// first dimension of the first input over all devices, or runs the op whole if that does not divide.
-
 // RUN: shard-opt --verify --devices=8 --target=mindspore@2.10 %s -o %t 2>&1 | FileCheck %s
 
 func.func @main(%x: tensor<8x8xf32>) -> tensor<8x8xf32> {

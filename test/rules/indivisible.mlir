@@ -1,7 +1,3 @@
-// A split does not divide its dimension. The rule also covers a split that divides a tensor but not
-// the shape that a reshape then gives it (half a head on a device), and micro-batches that do not
-// divide a device's share of the batch.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

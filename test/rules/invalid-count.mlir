@@ -1,5 +1,3 @@
-// A strategy has a count below 1. A dimension that is not split has the count 1.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

@@ -1,7 +1,3 @@
-// A mean, norm, softmax or sort covers only one device's part of a split dimension. It is a
-// warning, since a statistic per group is sometimes wanted, and an error if a result that must be
-// whole depends on it.
-
 // RUN: shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

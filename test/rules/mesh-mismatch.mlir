@@ -1,5 +1,3 @@
-// One function has layouts on two meshes.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @wide <d = 8>

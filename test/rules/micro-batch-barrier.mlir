@@ -1,6 +1,3 @@
-// A warning: an op before the last stage needs the whole batch, so what follows runs without micro-batches.
-// The result is still right, but the stages take turns instead of overlapping.
-
 // RUN: shard-opt --lower %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>

@@ -1,7 +1,3 @@
-// The split program does not compute what the unsplit one does. Splitting a sum changes its
-// rounding, so raise `--tolerance` if the difference is that small. Any other difference is a bug
-// in shard-opt, or in a hand-written per-device program.
-
 // RUN: not shard-run --check --tolerance=0 %s 2>&1 | FileCheck %s
 
 shard.mesh @mesh <mp = 2>

@@ -1,5 +1,3 @@
-// A function runs in several micro-batches, but no argument says which dimension they cut.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>

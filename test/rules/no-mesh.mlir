@@ -1,6 +1,3 @@
-// The program is sharded, but nothing says which devices exist. A MindSpore dump never says, so it
-// always needs `--devices`.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 func.func @main(%x: tensor<32x64xf32>,

@@ -1,5 +1,3 @@
-// Ops are marked with stages, but no mesh axis carries them.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>

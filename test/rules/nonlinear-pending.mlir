@@ -1,6 +1,3 @@
-// An op that is not linear is applied to each device's share of a pending reduction. It is an
-// error, or a warning for a sum over the batch, which a program may keep per device on purpose.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

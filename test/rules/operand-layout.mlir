@@ -1,6 +1,3 @@
-// An op of per-device code combines operands that are split differently, so elements meet that do
-// not belong together. It is a warning, and an error if a result that must be whole depends on it.
-
 // RUN: shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

@@ -1,7 +1,3 @@
-// Random numbers are equal on devices that hold different parts, or differ on devices that hold
-// the same. The first is a warning. The second is an error if a result that must be whole depends
-// on it. Random numbers are those of StableHLO's generators and JAX's.
-
 // RUN: shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2>

@@ -1,7 +1,3 @@
-// A strategy needs a group of ranks that MindSpore does not form on Ascend. A group must take the
-// same one, two, four or eight linked devices from each of its servers, which can fail only if a
-// stage's device count is not a power of two. `--target=mindspore-gpu` has no such limit.
-
 // RUN: not shard-opt --verify --devices=24 --target=mindspore@2.10 %s 2>&1 | FileCheck %s
 // RUN: shard-opt --verify --devices=24 --target=mindspore-gpu@2.10 %s -o %t
 

@@ -1,5 +1,3 @@
-// A layout or a strategy's tuple does not have one entry for each dimension.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2, mp = 4>

@@ -1,6 +1,3 @@
-// A reshape's result is sent to a later stage. A reshape only views its operand, so there is no
-// buffer to send. A border that the compiler places never follows a reshape if it can avoid it.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

@@ -1,6 +1,3 @@
-// A result of per-device code does not have the layout that it declares. It is an error, or a
-// warning where a `shard_map` may join its parts in that way on purpose.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

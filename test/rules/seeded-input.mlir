@@ -1,6 +1,3 @@
-// Some arguments come from files, and the others get random values. This is a warning, because a
-// misspelt weight would otherwise go unnoticed. Give the missing ones with `--input`.
-
 // RUN: shard-run %s -o %t.npy
 // RUN: shard-run %s --input=x=%t.npy 2>&1 | FileCheck %s
 

@@ -1,6 +1,3 @@
-// Two ops read one parameter in different layouts, in one stage or in two. To change a parameter's
-// layout on purpose, pass it through `shard.reshard`.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

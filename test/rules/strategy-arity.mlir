@@ -1,6 +1,3 @@
-// A strategy does not have one tuple for each input. A linalg op's inputs are its `ins`. A scalar
-// takes `()`, and `?` leaves an input free.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

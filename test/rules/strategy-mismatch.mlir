@@ -1,6 +1,3 @@
-// The inputs of an op disagree about a dimension that they share. A dimension of size 1 that is
-// broadcast is not shared, and keeps the count 1.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

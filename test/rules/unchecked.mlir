@@ -1,5 +1,3 @@
-// Something could not be checked, such as a dynamic size or the borders of a dump without stages.
-
 // RUN: shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2, mp = 4>

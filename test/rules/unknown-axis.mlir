@@ -1,5 +1,3 @@
-// A layout or a pipeline names an axis that the mesh does not have.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 2, mp = 4>

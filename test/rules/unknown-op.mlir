@@ -1,5 +1,3 @@
-// A warning: no factor rule is known for an op, so every device computes all of it.
-
 // RUN: shard-opt --verify --allow-unregistered-dialect %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 4>

@@ -1,6 +1,3 @@
-// A replicated weight is updated from a gradient that is still pending a sum, so its copies drift
-// apart.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <dp = 4>

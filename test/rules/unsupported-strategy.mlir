@@ -1,5 +1,3 @@
-// The strategy is sound, but MindSpore does not implement it for this primitive.
-
 // RUN: not shard-opt --verify --devices=8 --target=mindspore@2.10 %s 2>&1 | FileCheck %s
 
 func.func @main(%logits: tensor<8x10xf32>, %labels: tensor<8xi32>) -> tensor<f32> {

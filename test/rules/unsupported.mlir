@@ -1,5 +1,3 @@
-// The program is valid, but uses something that shard-opt cannot analyse or lower.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 
 func.func @main(%x: tensor<8xf32>) -> tensor<8xf32> {

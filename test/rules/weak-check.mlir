@@ -1,5 +1,3 @@
-// A result is NaN everywhere, so it would match however the program were split. This is a warning.
-
 // RUN: shard-run --check %s 2>&1 | FileCheck %s
 
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {

@@ -1,5 +1,3 @@
-// A strategy splits a dimension that the op needs whole, such as the one that it joins along.
-
 // RUN: not shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --fix %s -o %t
 // RUN: shard-opt --verify --werror %t -o %t.again

@@ -1,7 +1,3 @@
-// Per-device code adds a value that every device has to a sum that is still pending, so the
-// all-reduce counts it once per device. It is an error, or a warning for a constant. The value may
-// be added on one device only, or divided by the number of devices.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

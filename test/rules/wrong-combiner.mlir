@@ -1,6 +1,3 @@
-// An all-reduce or reduce-scatter combines with another operation than the one that is pending. It
-// is an error, or a warning for one number per device, such as the largest of their losses.
-
 // RUN: not shard-opt %s --verify -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <tp = 2>

@@ -16,20 +16,52 @@ static unsigned countUnits(char byte) {
   return (byte & 0xC0) == 0x80 ? 0 : getNumBytesForUTF8(byte) == 4 ? 2 : 1;
 }
 
+static int countUnits(StringRef text) {
+  return sum_of(map_range(text, [](char byte) { return countUnits(byte); }));
+}
+
+/// Past the last line, it is the empty end of the text.
+static StringRef getLine(StringRef text, int64_t number) {
+  for (; number > 0 && !text.empty(); --number)
+    text = text.substr(std::min(text.find('\n'), text.size()) + 1);
+  return text.take_until([](char c) { return c == '\n' || c == '\r'; });
+}
+
+static size_t countBytes(StringRef line, int64_t units) {
+  size_t bytes = 0;
+  while (bytes < line.size() && (units > 0 || countUnits(line[bytes]) == 0))
+    units -= countUnits(line[bytes++]);
+  return bytes;
+}
+
 static size_t findOffset(StringRef text, const json::Object *position) {
   if (!position)
     return 0;
-  size_t offset = 0;
-  for (int64_t lines = position->getInteger("line").value_or(0); lines > 0; --lines) {
-    offset = text.find('\n', offset);
-    if (offset++ == StringRef::npos)
-      return text.size();
+  StringRef line = getLine(text, position->getInteger("line").value_or(0));
+  return line.data() - text.data() +
+         countBytes(line, position->getInteger("character").value_or(0));
+}
+
+void Document::convertColumns(json::Object &fields, Unit to) const {
+  std::optional<int64_t> row = fields.getInteger("line"), column = fields.getInteger("character");
+  if (row && column) {
+    StringRef line = getLine(text, *row);
+    fields["character"] =
+        to == Unit::Bytes ? countBytes(line, *column) : countUnits(line.take_front(*column));
+    return;
   }
-  int64_t units = position->getInteger("character").value_or(0);
-  while (offset < text.size() && text[offset] != '\n' && text[offset] != '\r' &&
-         (units > 0 || countUnits(text[offset]) == 0))
-    units -= countUnits(text[offset++]);
-  return offset;
+  if (fields.getString("uri").value_or(uri) != uri)
+    return;
+  SmallVector<json::Value *> pending;
+  for (auto &field : fields)
+    pending.push_back(&field.second);
+  while (!pending.empty()) {
+    json::Value *value = pending.pop_back_val();
+    if (json::Object *object = value->getAsObject())
+      convertColumns(*object, to);
+    else if (json::Array *array = value->getAsArray())
+      append_range(pending, make_pointer_range(*array));
+  }
 }
 
 void Document::edit(const json::Object &change) {
@@ -100,10 +132,7 @@ private:
       return lsp::Position(row, column);
     StringRef line = lines[row];
     auto toPosition = [&](size_t bytes) {
-      int units = 0;
-      for (char byte : line.take_front(bytes))
-        units += countUnits(byte);
-      return lsp::Position(row, units);
+      return lsp::Position(row, countUnits(line.take_front(bytes)));
     };
     return {toPosition(column), toPosition(line.find_first_of(" \t\r,:()<>[]{}", column + 1))};
   }

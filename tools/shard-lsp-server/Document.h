@@ -15,6 +15,10 @@ struct Document {
   /// Applies one of the `contentChanges` of `textDocument/didChange`.
   void edit(const llvm::json::Object &change);
 
+  enum class Unit : uint8_t { Bytes, UTF16 };
+  /// Converts the columns of all positions in this document that lie anywhere in `fields`.
+  void convertColumns(llvm::json::Object &fields, Unit to) const;
+
   /// Runs `request` on each part between `// -----` lines, and gives the protocol's diagnostics.
   llvm::json::Array diagnose(const Request &request) const;
 };

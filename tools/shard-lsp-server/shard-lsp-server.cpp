@@ -1,11 +1,13 @@
 // MLIR's language server, with the verifier's diagnostics.
 //
 // Upstream's server has no hook for a check of the whole module. So it runs on a thread behind two
-// pipes and answers everything, and its diagnostics are replaced on their way to the editor.
+// pipes and answers everything, and its diagnostics are replaced on their way to the editor. It
+// counts columns in bytes, so positions are converted in both directions.
 
 #include "Document.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Input.h"
+#include "Support/MessageOptions.h"
 #include "shardopt/Passes.h"
 #include "shardopt/Version.h"
 
@@ -23,7 +25,7 @@ using namespace shardopt;
 namespace {
 
 /// Copies messages until the input ends or `rewrite`, which may change them, returns false.
-void relay(int from, int to, function_ref<bool(StringRef method, json::Object &params)> rewrite) {
+void relay(int from, int to, function_ref<bool(json::Object &message)> rewrite) {
   lsp::JSONTransportInputOverFile input(fdopen(from, "rb"));
   raw_fd_ostream out(to, /*shouldClose=*/true);
   bool goesOn = true;
@@ -32,8 +34,7 @@ void relay(int from, int to, function_ref<bool(StringRef method, json::Object &p
       continue;
     std::optional<json::Value> message = expectedToOptional(json::parse(text));
     if (json::Object *fields = message ? message->getAsObject() : nullptr) {
-      json::Object none, *params = fields->getObject("params");
-      goesOn = rewrite(fields->getString("method").value_or(""), params ? *params : none);
+      goesOn = rewrite(*fields);
       text = formatv("{0}", *message);
     }
     (out << "Content-Length: " << text.size() << "\r\n\r\n" << text).flush();
@@ -46,12 +47,14 @@ class Session {
 public:
   explicit Session(Request request) : request(std::move(request)) {}
 
-  bool handleEditor(StringRef method, json::Object &params) {
-    const json::Object *item = params.getObject("textDocument");
+  bool handleEditor(json::Object &message) {
+    StringRef method = message.getString("method").value_or("");
+    json::Object *params = message.getObject("params");
+    const json::Object *item = params ? params->getObject("textDocument") : nullptr;
     StringRef uri = item ? item->getString("uri").value_or("") : "";
     if (uri.empty())
       return method != "exit";
-    json::Array *changes = params.getArray("contentChanges");
+    json::Array *changes = params->getArray("contentChanges");
     if (method == "textDocument/didOpen") {
       open[uri] = {uri.str(), item->getString("text").value_or("").str()};
       await(open[uri], *item);
@@ -60,19 +63,30 @@ public:
       for (const json::Value &change : *changes)
         if (const json::Object *fields = change.getAsObject())
           document.edit(*fields);
-      // Upstream counts columns in bytes, so an edit after non-ASCII text would go astray there.
       *changes = json::Array{json::Object{{"text", document.text}}};
       await(document, *item);
     } else if (method == "textDocument/didClose") {
       open.erase(uri);
+    } else if (const json::Value *id = message.get("id"); id && open.contains(uri)) {
+      open[uri].convertColumns(*params, Document::Unit::Bytes);
+      std::scoped_lock lock(mutex);
+      asked[formatv("{0}", *id).str()] = open[uri];
     }
     return true;
   }
 
-  bool handleUpstream(StringRef method, json::Object &params) {
-    if (method == "textDocument/publishDiagnostics")
-      if (std::optional<Document> document = takeAwaited(params))
-        params["diagnostics"] = document->diagnose(request);
+  bool handleUpstream(json::Object &message) {
+    json::Object *params = message.getObject("params");
+    if (params && message.getString("method") == "textDocument/publishDiagnostics") {
+      if (std::optional<Document> document = takeAwaited(*params))
+        (*params)["diagnostics"] = document->diagnose(request);
+    } else if (const json::Value *id = message.get("id")) {
+      std::scoped_lock lock(mutex);
+      if (auto question = asked.find(formatv("{0}", *id).str()); question != asked.end()) {
+        question->second.convertColumns(message, Document::Unit::UTF16);
+        asked.erase(question);
+      }
+    }
     return true;
   }
 
@@ -102,6 +116,8 @@ private:
   std::mutex mutex;
   /// The versions that upstream has yet to publish diagnostics for.
   std::vector<Document> awaited;
+  /// The text that each unanswered request is about, by the request's id.
+  StringMap<Document> asked;
 };
 
 } // namespace
@@ -110,9 +126,8 @@ int main(int argc, char **argv) {
   InitLLVM init(argc, argv);
   cl::OptionCategory category("Options");
   ConfigurationOptions configuration(category);
-  cl::list<std::string> ignored("ignore",
-                                cl::desc("Silence the warnings and remarks of some rules"),
-                                cl::value_desc("rules"), cl::CommaSeparated, cl::cat(category));
+  RuleListOption ignored("ignore", cl::desc("Silence the warnings and remarks of some rules"),
+                         cl::value_desc("rules"), cl::CommaSeparated, cl::cat(category));
   cl::opt<bool> stdio("stdio", cl::desc("Accepted for editors that pass it"), cl::cat(category));
   cl::HideUnrelatedOptions(category);
   cl::SetVersionPrinter([](raw_ostream &out) { out << "shard-lsp-server " SHARDOPT_VERSION "\n"; });

@@ -1,6 +1,7 @@
 // The driver. It does not use MlirOptMain, which reads only MLIR, prints its own diagnostics and
 // deletes the output file on an error.
 
+#include "Diagnostics/Rules.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Configs.h"
 #include "Driver/Input.h"
@@ -99,6 +100,9 @@ struct Options {
                  clEnumValN(VerifyLevel::OnlyExpected, "only-expected", "Others may appear too"))};
   Flag verifyEach{"verify-each", cl::desc("Run MLIR's verifier after each pass"), cl::init(true),
                   cl::cat(io)};
+  Flag listRules{"list-rules", cl::desc("List the rules of diagnostics and exit"), cl::cat(io)};
+  RuleListOption explained{"explain", cl::desc("Explain a rule and exit"), cl::value_desc("rule"),
+                           cl::CommaSeparated, cl::cat(io)};
   Flag showDialects{"show-dialects", cl::desc("List the dialects and exit"), cl::cat(io)};
   Flag listPasses{"list-passes", cl::desc("List the passes and exit"), cl::cat(io)};
   PassPipelineCLParser passes{"", "Passes to run after the steps", "p"};
@@ -138,6 +142,10 @@ public:
 
   /// Returns the exit status.
   int run() {
+    if (options.listRules || !options.explained.empty()) {
+      printRules();
+      return 0;
+    }
     if (options.showDialects) {
       llvm::outs() << "Available Dialects: "
                    << llvm::join(createContext(request)->getAvailableDialects(), ",") << '\n';
@@ -172,6 +180,15 @@ public:
   }
 
 private:
+  void printRules() const {
+    for (const Rule &rule : getRules()) {
+      if (llvm::is_contained(options.explained, rule.id))
+        llvm::outs() << rule.id << ": " << rule.explanation << '\n';
+      else if (options.listRules)
+        llvm::outs() << llvm::left_justify(rule.id, 22) << ' ' << rule.getSummary() << '\n';
+    }
+  }
+
   static bool saySame(const Message &a, const Message &b) {
     return std::tie(a.text, a.position.file, a.position.line) ==
            std::tie(b.text, b.position.file, b.position.line);

@@ -1,4 +1,4 @@
-"""Usage: check_rule_ids.py ROOT  The rule ids in the sources are those of test/rules/."""
+"""Usage: check_rule_ids.py ROOT  The rule ids in the sources are those of the table."""
 
 import re
 import sys
@@ -26,8 +26,8 @@ sources = "".join(
     for path in (root / folder).rglob("*")
     if path.suffix in (".cpp", ".h", ".py")
 )
-examples = {path.stem for path in root.glob("test/rules/*.*") if path.suffix != ".md"}
+listed = set(re.findall(r'^RULE\("(.*)"', (root / "lib/Diagnostics/Rules.def").read_text(), re.M))
 emitted = {rule for use in USES for rule in re.findall(use, sources)}
-faults = [f"{rule} has no example in test/rules/" for rule in sorted(emitted - examples)]
-faults += [f"nothing is seen to emit {rule}" for rule in sorted(examples - emitted)]
+faults = [f"{rule} is not in Rules.def" for rule in sorted(emitted - listed)]
+faults += [f"nothing is seen to emit {rule}" for rule in sorted(listed - emitted)]
 sys.exit("\n".join(faults) or 0)
