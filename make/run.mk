@@ -16,6 +16,11 @@ test-tsan: sanitizer-tools
 	cmake --preset tsan
 	cmake --build --preset tsan --target check-run
 
+# The random programs against stock MLIR's lowering to loops; `make test` runs the first 40.
+.PHONY: test-stock
+test-stock: build
+	SHARDOPT_PROGRAMS=2000 build/test/unit/LoweringTests --gtest_filter='*StockLoops*'
+
 bench-reshard: export PATH := $(CURDIR)/build/bin:$(PATH)
 bench-reshard: build
 	python3 bench/reshard.py --mesh 2x3 --shape 576x576

@@ -14,6 +14,8 @@ endfunction()
 shardopt_unit_tests(Analysis NO_IR LINK ShardOptAnalysis)
 shardopt_unit_tests(Layout NO_IR LINK ShardOptLayout)
 shardopt_unit_tests(Lowering PRECOMPILED mlir LINK ShardOptRuntime UPSTREAM MLIRParser)
+set_source_files_properties(unit/Lowering/StockTest.cpp PROPERTIES
+  COMPILE_DEFINITIONS SHARDOPT_LLVM_PREFIX="${LLVM_TOOLS_BINARY_DIR}/..")
 shardopt_unit_tests(Plan NO_IR LINK ShardOptPlan)
 shardopt_unit_tests(Checkpoint NO_IR LINK ShardOptCheckpoint)
 shardopt_unit_tests(Schedule NO_IR LINK ShardOptSchedule)

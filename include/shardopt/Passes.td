@@ -4,7 +4,18 @@
 include "mlir/Pass/PassBase.td"
 
 // Each pass also loads the shard dialect, in a way that suits a plugin; see Passes.cpp.
-class Shard_Pass<string name> : Pass<name, "::mlir::ModuleOp">;
+class Shard_Pass<string name> : Pass<name, "::mlir::ModuleOp"> {
+  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
+                           "::mlir::func::FuncDialect", "::mlir::scf::SCFDialect",
+                           "::mlir::tensor::TensorDialect"];
+}
+
+def ShardImportStableHLOPass : Shard_Pass<"shard-import-stablehlo"> {
+  let summary = "Turn Shardy's meshes and shardings into annotations";
+  let description = [{
+    The other passes do this first by themselves, so none passes over a sharding.
+  }];
+}
 
 def ShardPlanPass : Shard_Pass<"shard-plan"> {
   let summary = "Supply the mesh, the target and a plan's annotations";
@@ -54,8 +65,13 @@ def ShardLowerPass : Shard_Pass<"shard-lower"> {
   let description = [{
     The result has local shapes and `shard.*` collectives. Lowering it again changes nothing.
   }];
-  let dependentDialects = ["::mlir::arith::ArithDialect", "::mlir::cf::ControlFlowDialect",
-                           "::mlir::scf::SCFDialect", "::mlir::tensor::TensorDialect"];
+}
+
+def ShardExportStableHLOPass : Shard_Pass<"shard-export-stablehlo"> {
+  let summary = "Lower, and write the collectives as StableHLO's";
+  let description = [{
+    Does what `--export=stablehlo` does.
+  }];
 }
 
 #endif // SHARDOPT_PASSES_TD

@@ -4,25 +4,28 @@ using namespace mlir;
 
 namespace shardopt {
 
-func::FuncOp CallTree::getCallee(Operation *op) {
-  auto call = dyn_cast<func::CallOp>(op);
-  if (!call)
+FunctionOpInterface CallTree::getCallee(Operation *op) {
+  auto call = dyn_cast<CallOpInterface>(op);
+  auto name = call ? dyn_cast_if_present<SymbolRefAttr>(call.getCallableForCallee()) : nullptr;
+  auto callee = name ? symbols.lookupNearestSymbolFrom<FunctionOpInterface>(op, name) : nullptr;
+  if (!callee || callee.isExternal() ||
+      !llvm::equal(op->getOperandTypes(), callee.getArgumentTypes()) ||
+      !llvm::equal(op->getResultTypes(), callee.getResultTypes()))
     return {};
-  auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(op, call.getCalleeAttr());
-  return callee && !callee.isExternal() ? callee : func::FuncOp();
+  return callee;
 }
 
-LogicalResult CallTree::check(func::FuncOp entry, FindingList &findings) {
+LogicalResult CallTree::check(FunctionOpInterface entry, FindingList &findings) {
   return measure(entry, 0, findings);
 }
 
-FailureOr<CallTree::Extent> CallTree::measure(func::FuncOp function, unsigned depth,
+FailureOr<CallTree::Extent> CallTree::measure(FunctionOpInterface function, unsigned depth,
                                               FindingList &findings) {
   auto refuse = [&](Operation *op, const Twine &text) {
     findings.add(Finding::error("bad-input", op->getLoc(), text));
     return WalkResult::interrupt();
   };
-  if (!function.getBody().hasOneBlock()) {
+  if (!function.getFunctionBody().hasOneBlock()) {
     findings.add(Finding::error("unsupported", function.getLoc(),
                                 "function '" + function.getName() + "' branches between blocks")
                      .withFix("write its control flow with scf.if, scf.for or scf.while"));
@@ -32,7 +35,7 @@ FailureOr<CallTree::Extent> CallTree::measure(func::FuncOp function, unsigned de
   Extent extent;
   WalkResult walk = function.walk([&](Operation *op) {
     ++extent.ops;
-    if (func::FuncOp callee = getCallee(op)) {
+    if (FunctionOpInterface callee = getCallee(op)) {
       auto known = extents.find(callee);
       if (known != extents.end() && !known->second.isComplete)
         return refuse(op, "this call to '" + callee.getName() +
@@ -57,16 +60,22 @@ FailureOr<CallTree::Extent> CallTree::measure(func::FuncOp function, unsigned de
   return extents[function] = extent;
 }
 
-SmallVector<func::FuncOp> getEntryFunctions(ModuleOp module) {
+bool isAnalysed(FunctionOpInterface function) {
+  return isa<func::FuncOp>(*function) ||
+         llvm::any_of(function.getArgumentTypes(), llvm::IsaPred<TensorType>) ||
+         llvm::any_of(function.getResultTypes(), llvm::IsaPred<TensorType>);
+}
+
+SmallVector<FunctionOpInterface> getEntryFunctions(ModuleOp module) {
   CallTree calls;
-  SmallVector<func::FuncOp> functions;
+  SmallVector<FunctionOpInterface> functions;
   DenseMap<Operation *, SmallVector<Operation *>> callees;
   DenseSet<Operation *> called, reached;
-  module.walk<WalkOrder::PreOrder>([&](func::FuncOp function) {
-    if (!function.isExternal())
+  module.walk<WalkOrder::PreOrder>([&](FunctionOpInterface function) {
+    if (!function.isExternal() && isAnalysed(function))
       functions.push_back(function);
-    function.walk([&](func::CallOp call) {
-      if (func::FuncOp callee = calls.getCallee(call)) {
+    function.walk([&](CallOpInterface call) {
+      if (FunctionOpInterface callee = calls.getCallee(call)) {
         callees[function].push_back(callee);
         called.insert(callee);
       }
@@ -74,9 +83,9 @@ SmallVector<func::FuncOp> getEntryFunctions(ModuleOp module) {
     return WalkResult::skip();
   });
 
-  SmallVector<func::FuncOp> entries;
+  SmallVector<FunctionOpInterface> entries;
   for (bool mayBeCalled : {false, true}) {
-    for (func::FuncOp function : functions) {
+    for (FunctionOpInterface function : functions) {
       if (reached.contains(function) || (called.contains(function) && !mayBeCalled))
         continue;
       entries.push_back(function);

@@ -10,13 +10,15 @@ class CallTree {
 public:
   /// Reports what would keep the calls from being expanded: recursion, a function of several
   /// blocks, or a program past the limits. It takes time in proportion to the text.
-  mlir::LogicalResult check(mlir::func::FuncOp entry, FindingList &findings);
+  mlir::LogicalResult check(mlir::FunctionOpInterface entry, FindingList &findings);
 
-  /// Null if `op` is no call, or calls a function without a body.
-  mlir::func::FuncOp getCallee(mlir::Operation *op);
+  /// Null unless `op` passes exactly its operands to a function with a body.
+  mlir::FunctionOpInterface getCallee(mlir::Operation *op);
 
   /// After `check`, about how many ops the expanded program has.
-  uint64_t getExpandedOps(mlir::func::FuncOp entry) const { return extents.lookup(entry).ops; }
+  uint64_t getExpandedOps(mlir::FunctionOpInterface entry) const {
+    return extents.lookup(entry).ops;
+  }
 
 private:
   struct Extent {
@@ -25,7 +27,7 @@ private:
     bool isComplete = false;
   };
 
-  mlir::FailureOr<Extent> measure(mlir::func::FuncOp function, unsigned depth,
+  mlir::FailureOr<Extent> measure(mlir::FunctionOpInterface function, unsigned depth,
                                   FindingList &findings);
 
   mlir::SymbolTableCollection symbols;

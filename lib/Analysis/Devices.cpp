@@ -50,7 +50,7 @@ static void reportNoMesh(const Graph &graph, Location location, FlatSymbolRefAtt
                                "one: shard.mesh @" + name + " <d = " + count + ">"));
 }
 
-static void findPipeline(Devices &devices, func::FuncOp entry, PipelineAttr pipeline,
+static void findPipeline(Devices &devices, FunctionOpInterface entry, PipelineAttr pipeline,
                          FindingList &findings) {
   llvm::Expected<Cut> axis = resolveCut({pipeline.getAxis().str()}, devices.mesh);
   if (!axis || !axis->isAxis()) {
@@ -65,7 +65,7 @@ static void findPipeline(Devices &devices, func::FuncOp entry, PipelineAttr pipe
 }
 
 Devices Devices::find(const Graph &graph, FindingList &findings) {
-  func::FuncOp entry = graph.getEntry();
+  FunctionOpInterface entry = graph.getEntry();
   auto pipeline = entry->getAttrOfType<PipelineAttr>(names::kPipeline);
   FlatSymbolRefAttr wanted = pipeline ? pipeline.getMesh() : nullptr;
   // The nodes that first name a mesh and that first need one.

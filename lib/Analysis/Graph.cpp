@@ -43,7 +43,7 @@ Location Graph::getLocation(NodeId id) const {
   const Node &at = node(id);
   Location location = at.op->getLoc();
   if (isArgument(at))
-    if (Location own = cast<func::FuncOp>(at.op).getArgument(at.index).getLoc();
+    if (Location own = cast<FunctionOpInterface>(at.op).getArgument(at.index).getLoc();
         !isa<UnknownLoc>(own))
       location = own;
   for (SiteId site = at.site; sites[site].call; site = sites[site].parent)
@@ -60,9 +60,9 @@ Location Graph::getAnnotationLocation(NodeId id) const {
 Attribute Graph::getAttribute(NodeId id, StringRef name) const {
   const Node &at = node(id);
   if (isArgument(at))
-    return cast<func::FuncOp>(at.op).getArgAttr(at.index, name);
+    return cast<FunctionOpInterface>(at.op).getArgAttr(at.index, name);
   if (isResult(at))
-    return cast<func::FuncOp>(at.op).getResultAttr(at.index, name);
+    return cast<FunctionOpInterface>(at.op).getResultAttr(at.index, name);
   return at.op->getDiscardableAttr(name);
 }
 

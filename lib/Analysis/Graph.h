@@ -26,7 +26,7 @@ inline constexpr unsigned kMaxCallDepth = 200;
 
 /// One activation of a function. Site 0 is the entry function's, which has no call or parent.
 struct Site {
-  mlir::func::FuncOp function;
+  mlir::FunctionOpInterface function;
   mlir::Operation *call = nullptr;
   SiteId parent = kNone;
   /// The stage that the function, the call or an enclosing call is marked with.
@@ -97,9 +97,9 @@ struct Tensor {
 class Graph {
 public:
   /// Reports recursion and programs past the limits, and then returns null.
-  static std::unique_ptr<Graph> build(mlir::func::FuncOp entry, FindingList &findings);
+  static std::unique_ptr<Graph> build(mlir::FunctionOpInterface entry, FindingList &findings);
 
-  mlir::func::FuncOp getEntry() const { return sites.front().function; }
+  mlir::FunctionOpInterface getEntry() const { return sites.front().function; }
   llvm::ArrayRef<Site> getSites() const { return sites; }
   /// In program order: only a loop's carry comes before the producer of an operand.
   llvm::ArrayRef<Node> getNodes() const { return nodes; }
@@ -140,8 +140,11 @@ private:
   bool mayHaveManual = false;
 };
 
+/// Other dialects' functions count only if they take or return a tensor, unlike a GPU kernel.
+bool isAnalysed(mlir::FunctionOpInterface function);
+
 /// The functions with a body that nothing calls, or that only a cycle of calls reaches.
-llvm::SmallVector<mlir::func::FuncOp> getEntryFunctions(mlir::ModuleOp module);
+llvm::SmallVector<mlir::FunctionOpInterface> getEntryFunctions(mlir::ModuleOp module);
 
 } // namespace shardopt
 

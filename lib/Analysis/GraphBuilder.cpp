@@ -65,7 +65,7 @@ public:
         outStrategyName(StringAttr::get(context, names::kOutStrategy)),
         stageName(StringAttr::get(context, names::kStage)) {}
 
-  LogicalResult addEntry(func::FuncOp entry) {
+  LogicalResult addEntry(FunctionOpInterface entry) {
     if (failed(calls.check(entry, findings)))
       return failure();
     size_t expected = calls.getExpandedOps(entry) + entry.getNumArguments();
@@ -273,14 +273,15 @@ private:
       graph.tensorOfValue[{scope.site, value}] = result;
   }
 
-  SmallVector<TensorId> addBody(func::FuncOp function, MutableArrayRef<TensorId> arguments) {
+  SmallVector<TensorId> addBody(FunctionOpInterface function, MutableArrayRef<TensorId> arguments) {
     addStrategyMarks(NodeKind::CalleeArgument, function, function->getAttr(strategyName),
                      arguments);
     for (auto [value, argument] : llvm::zip_equal(function.getArguments(), arguments))
       graph.tensorOfValue[{scope.site, value}] = argument;
     Operation *terminator = &function.front().back();
-    if (!isa<func::ReturnOp>(terminator))
-      refuse(terminator, "a function must end in func.return");
+    if (!terminator->hasTrait<OpTrait::ReturnLike>() ||
+        !llvm::equal(terminator->getOperandTypes(), function.getResultTypes()))
+      refuse(terminator, "a function must end in func.return, or its own dialect's return");
     addOps(function.front());
     return isBroken ? SmallVector<TensorId>() : lookup(terminator, terminator->getOperands());
   }
@@ -293,7 +294,7 @@ private:
       llvm::SaveAndRestore stage(scope.stage,
                                  getStage(op.getDiscardableAttr(stageName), scope.stage));
       SmallVector<TensorId> results;
-      if (func::FuncOp callee = calls.getCallee(&op))
+      if (FunctionOpInterface callee = calls.getCallee(&op))
         results = addCall(&op, callee);
       else if (std::optional<RegionFlow> flow = getRegionFlow(&op))
         results = addControl(&op, *flow);
@@ -318,7 +319,7 @@ private:
     return llvm::to_vector(node.results);
   }
 
-  SmallVector<TensorId> addCall(Operation *call, func::FuncOp callee) {
+  SmallVector<TensorId> addCall(Operation *call, FunctionOpInterface callee) {
     SmallVector<TensorId> arguments = lookup(call, call->getOperands());
     if (isBroken)
       return {};
@@ -412,7 +413,7 @@ private:
   DenseMap<size_t, SmallVector<std::pair<Operation *, const FactorRule *>, 1>> rulesByHash;
 };
 
-std::unique_ptr<Graph> Graph::build(func::FuncOp entry, FindingList &findings) {
+std::unique_ptr<Graph> Graph::build(FunctionOpInterface entry, FindingList &findings) {
   auto graph = std::make_unique<Graph>();
   if (failed(GraphBuilder(*graph, entry.getContext(), findings).addEntry(entry)))
     return nullptr;

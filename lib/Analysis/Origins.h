@@ -16,6 +16,13 @@ struct Origin {
 llvm::SmallVector<Origin> findOrigins(const Program &program, const Placement &placement,
                                       TensorId tensor, unsigned dim, Cut axis);
 
+/// The annotations that split the major end of a dimension of `tensor`. It follows the rules alone,
+/// so it also finds those that propagation has chosen to reshard on the way.
+llvm::SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, unsigned dim);
+
+/// Whether `factor` is the major end of `dim`, and so orders its elements before all others.
+bool isMajor(const FactorRule &rule, const DimRule &dim, FactorId factor);
+
 } // namespace shardopt
 
 #endif // SHARDOPT_ANALYSIS_ORIGINS_H

@@ -4,7 +4,7 @@ using namespace mlir;
 
 namespace shardopt {
 
-std::unique_ptr<Program> Program::analyze(func::FuncOp entry, FindingList &findings) {
+std::unique_ptr<Program> Program::analyze(FunctionOpInterface entry, FindingList &findings) {
   auto program = std::make_unique<Program>();
   auto module = entry->getParentOfType<ModuleOp>();
   auto name = module->getAttrOfType<StringAttr>(names::kTarget);
@@ -109,7 +109,7 @@ const Placement &Program::getTargetPlacement() {
 
 bool forEachProgram(ModuleOp module, FindingList &findings, function_ref<void(Program &)> visit) {
   bool isComplete = true;
-  for (func::FuncOp entry : getEntryFunctions(module)) {
+  for (FunctionOpInterface entry : getEntryFunctions(module)) {
     if (entry->hasAttr(names::kPerDevice))
       continue;
     if (std::unique_ptr<Program> program = Program::analyze(entry, findings))

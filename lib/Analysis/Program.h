@@ -13,7 +13,7 @@ class Program {
 public:
   /// Faults of the mesh and of the program's structure go to `findings`. Returns null if they
   /// leave nothing to analyse.
-  static std::unique_ptr<Program> analyze(mlir::func::FuncOp entry, FindingList &findings);
+  static std::unique_ptr<Program> analyze(mlir::FunctionOpInterface entry, FindingList &findings);
 
   const Graph &getGraph() const { return *graph; }
   const Devices &getDevices() const { return devices; }

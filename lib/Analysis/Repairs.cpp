@@ -375,6 +375,20 @@ std::optional<Proposal> RepairFinder::propose(NodeId id) {
   return Proposal{best->second, score.sentBytes, score.devices, score.brokenParameters == 0};
 }
 
+Attribute RepairFinder::splitSegments(NodeId id, unsigned dim, ArrayRef<int64_t> segments) const {
+  const Node &node = graph.node(id);
+  auto layout = dyn_cast<LayoutAttr>(node.annotation);
+  const Split &split = program.getPlacement().getAssignment(id).splits[dim];
+  if (!layout || !split.isPlain())
+    return {};
+  LayoutSpec spec = layout.getSpec();
+  spec.dims[dim] = getSpec(split.overSegments(segments), program.getDevices().mesh);
+  Attribute changed = LayoutAttr::get(layout.getContext(), layout.getMesh(), spec);
+  bool isValid =
+      resolveAnnotation(node, changed, program.getDevices(), program.getTarget()).faults.empty();
+  return isValid ? changed : Attribute();
+}
+
 Attribute RepairFinder::narrowAxis(NodeId id, FactorId factor, Cut axis, Cut part) const {
   const Node &node = graph.node(id);
   const Assignment &assignment = program.getPlacement().getAssignment(id);

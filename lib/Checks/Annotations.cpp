@@ -124,10 +124,31 @@ static bool repeatsFaultOfOp(Checker &checker, NodeId id) {
   return own && !own->faults.empty();
 }
 
+/// Rules see no dimensions in a buffer, so its faults would all speak of rank 0.
+static bool reportShapelessType(Checker &checker, NodeId id) {
+  const Node &node = checker.graph.node(id);
+  for (TensorId tensor : llvm::concat<const TensorId>(node.operands, node.results)) {
+    Type type = checker.graph.tensor(tensor).value.getType();
+    if (!isa<ShapedType>(type) || isa<RankedTensorType>(type))
+      continue;
+    StringRef kind = isa<LayoutAttr>(node.annotation) ? "layout" : "strategy";
+    checker.report(
+        id, Finding::error("unsupported", checker.graph.getAnnotationLocation(id),
+                           formatv("{0} has a {1}, which needs a ranked tensor and not {2}",
+                                   checker.say.node(id), kind, type))
+                .withFix(isa<TensorType>(type)
+                             ? "give the tensor a rank; its sizes may stay dynamic"
+                             : "run this on tensors, before bufferization and vectorization"));
+    return true;
+  }
+  return false;
+}
+
 void checkAnnotations(Checker &checker) {
   for (NodeId id = 0; id < checker.graph.getNumNodes(); ++id) {
     const Resolution *resolution = checker.program.getResolution(id);
-    if (!resolution || repeatsFaultOfOp(checker, id))
+    if (!resolution || repeatsFaultOfOp(checker, id) ||
+        (!resolution->faults.empty() && reportShapelessType(checker, id)))
       continue;
     for (const Fault &fault : resolution->faults)
       reportFault(checker, id, fault);

@@ -29,6 +29,9 @@ struct Checker {
   /// records that repair. It searches only if one of the two is wanted.
   void offerRepair(Finding *finding, llvm::StringRef rule, NodeId node);
 
+  /// Records a new annotation for `node`, if repairs are wanted and it has none yet.
+  void addRepair(llvm::StringRef rule, NodeId node, mlir::Attribute annotation);
+
   /// The report of a repair: a remark, or a warning if the user's own source still needs it.
   Finding describeRepair(llvm::StringRef rule, mlir::Location location, const llvm::Twine &done,
                          const llvm::Twine &sourceEdit) const;
@@ -57,6 +60,8 @@ void checkReshapeBorders(Checker &checker);
 void checkMindSporeLimits(Checker &checker);
 void checkMindSporePrimitives(Checker &checker);
 void reportCoverage(Checker &checker);
+void reportUnreadAnnotations(Checker &checker);
+void checkSegments(Checker &checker);
 
 /// The user of a parameter in the earliest stage, looking through ops that have no stage.
 NodeId findFirstUser(Checker &checker, NodeId parameter);

@@ -52,8 +52,8 @@ static void reportDynamicSplits(Checker &checker, NodeId id) {
                                "known only at run time",
                                count);
     checker.report(id,
-                   {Severity::Remark, "unchecked", checker.graph.getAnnotationLocation(id),
-                    checker.say.node(id) + " " + text},
+                   Finding::warning("unchecked", checker.graph.getAnnotationLocation(id),
+                                    checker.say.node(id) + " " + text),
                    text);
   }
 }

@@ -19,9 +19,10 @@ bool Narrator::isFromPlan(NodeId id) const {
 }
 
 std::string Narrator::opName(Operation *op) const {
-  if (auto call = dyn_cast<func::CallOp>(op))
-    return "the call to " + quote(call.getCallee());
-  if (auto function = dyn_cast<func::FuncOp>(op))
+  if (auto call = dyn_cast<CallOpInterface>(op))
+    if (auto callee = dyn_cast_if_present<SymbolRefAttr>(call.getCallableForCallee()))
+      return "the call to " + quote(callee.getLeafReference());
+  if (auto function = dyn_cast<FunctionOpInterface>(op))
     return quote(function.getName());
   bool isPrimitive = program.getTarget().isDump && !isa_and_present<ShardDialect>(op->getDialect());
   return (isPrimitive ? op->getName().stripDialect() : op->getName().getStringRef()).str();

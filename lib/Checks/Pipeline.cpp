@@ -8,7 +8,7 @@ using llvm::formatv;
 namespace shardopt {
 
 static void checkDeclaration(Checker &checker) {
-  func::FuncOp entry = checker.graph.getEntry();
+  FunctionOpInterface entry = checker.graph.getEntry();
   if (!checker.devices.op || checker.stages.getCount() == 1 || entry->hasAttr(names::kPipeline))
     return;
   checker.findings.add(
@@ -226,7 +226,7 @@ static void checkBatch(Checker &checker, NodeId id, int64_t dim) {
 }
 
 static void checkMicroBatches(Checker &checker) {
-  func::FuncOp entry = checker.graph.getEntry();
+  FunctionOpInterface entry = checker.graph.getEntry();
   bool hasBatch = false;
   for (NodeId id = 0; id < entry.getNumArguments(); ++id) {
     if (auto dim = entry.getArgAttrOfType<IntegerAttr>(id, names::kBatchDim)) {

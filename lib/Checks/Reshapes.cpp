@@ -10,6 +10,9 @@ using llvm::formatv;
 namespace shardopt {
 namespace {
 
+/// More groups than this are heads or blocks, and not the parts of one fused weight.
+constexpr int64_t kMaxFusedParts = 64;
+
 /// An axis that cuts through the elements of a factor.
 struct Straddle {
   FactorId factor;
@@ -17,6 +20,74 @@ struct Straddle {
   /// The factor's elements that the more major cuts leave to each device.
   int64_t left;
 };
+
+std::optional<unsigned> findDim(const TensorRule &tensor, FactorId factor) {
+  for (auto [index, dim] : llvm::enumerate(tensor.dims))
+    if (llvm::is_contained(dim.factors, factor))
+      return index;
+  return std::nullopt;
+}
+
+/// Follows a dimension of groups and one of their elements downstream. The elements may lie on
+/// several devices if the value is used, and no op works on one group at a time, as attention does
+/// on a head.
+bool areElementsIndependent(const Graph &graph, TensorId start, unsigned groups,
+                            unsigned elements) {
+  constexpr size_t kMaxSteps = 4096;
+  SetVector<std::tuple<TensorId, unsigned, unsigned>> reached;
+  reached.insert({start, groups, elements});
+  for (size_t next = 0; next < std::min(reached.size(), kMaxSteps); ++next) {
+    auto [tensor, major, minor] = reached[next];
+    for (Use use : graph.tensor(tensor).uses) {
+      const Node &user = graph.node(use.node);
+      const FactorRule &rule = *user.rule;
+      const DimRule &outer = rule.operands[use.operand].dims[major];
+      const DimRule &inner = rule.operands[use.operand].dims[minor];
+      if (outer.factors.empty())
+        continue;
+      for (auto [result, resultRule] : llvm::zip_equal(user.results, rule.results)) {
+        std::optional<unsigned> keptGroups = findDim(resultRule, outer.factors.back());
+        if (!keptGroups)
+          continue;
+        if (inner.factors.empty() || !inner.segments.empty() ||
+            rule.factors[inner.factors.front()].kind != FactorKind::Parallel)
+          return false;
+        std::optional<unsigned> kept = findDim(resultRule, inner.factors.front());
+        if (kept && kept != keptGroups)
+          reached.insert({result, *keptGroups, *kept});
+      }
+    }
+  }
+  return !graph.tensor(start).uses.empty();
+}
+
+/// Whether an axis that has more devices than there are groups goes on into the next factors, so
+/// that nothing moves: 8 devices take 4 KV heads and 2 halves of each one's query heads.
+bool spreads(const Graph &graph, const Node &node, const DimRule &dim, const Split &split,
+             const Straddle &straddle) {
+  int64_t kept = 1;
+  bool cutsElements = false;
+  projectSplit(*node.rule, dim, split, [&](FactorId factor, const Split &part) {
+    kept *= part.getCount();
+    cutsElements = factor == dim.factors.back() && !part.isWhole();
+  });
+  if (kept != split.getCount())
+    return false;
+  const TensorRule &view = node.rule->results[0];
+  std::optional<unsigned> groups = findDim(view, straddle.factor);
+  std::optional<unsigned> elements = findDim(view, dim.factors.back());
+  return !cutsElements || !groups || !elements ||
+         areElementsIndependent(graph, node.results[0], *groups, *elements);
+}
+
+/// Whether the groups are the parts of a fused weight, such as Q, K and V: the axis divides none of
+/// them, but it divides the heads within each.
+bool fitsWithinGroups(const FactorRule &rule, const DimRule &dim, const Split &split,
+                      const Straddle &straddle) {
+  return dim.factors.size() > 2 && straddle.factor == dim.factors.front() && split.isPlain() &&
+         std::gcd(rule.factors[straddle.factor].size, split.getCount()) == 1 &&
+         rule.factors[dim.factors[1]].size % split.getCount() == 0;
+}
 
 std::optional<Straddle> findStraddle(const FactorRule &rule, const DimRule &dim,
                                      const Split &split) {
@@ -77,24 +148,36 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
   if (!finding && !checker.options.repairs)
     return;
 
+  const Split &split = checker.getPlacement().getProducedLayout(node.operands[0])[dim];
+  SmallVector<Attribute> fixes;
+  if (straddle.left <= kMaxFusedParts &&
+      fitsWithinGroups(*node.rule, node.rule->operands[0].dims[dim], split, straddle))
+    for (Origin origin : origins)
+      if (checker.getPlacement().getAssignment(origin.node).splits[origin.factor] == split)
+        fixes.push_back(checker.finder.splitSegments(origin.node, origin.factor,
+                                                     SmallVector<int64_t>(straddle.left, 1)));
+  bool keepsAxis = fixes.size() == origins.size() && !llvm::is_contained(fixes, Attribute());
   Cut part = straddle.axis.major(std::gcd(straddle.left, straddle.axis.size));
+  if (!keepsAxis)
+    fixes = llvm::map_to_vector(origins, [&](Origin origin) {
+      return checker.finder.narrowAxis(origin.node, origin.factor, straddle.axis, part);
+    });
   SmallVector<std::string> edits;
-  for (Origin origin : origins) {
-    Attribute narrowed = checker.finder.narrowAxis(origin.node, origin.factor, straddle.axis, part);
-    if (!narrowed)
+  for (auto [origin, fix] : llvm::zip_equal(origins, fixes)) {
+    if (!fix)
       continue;
-    std::string edit = checker.say.edit(origin.node, narrowed);
-    edits.push_back(edit + " on " + checker.say.node(origin.node));
-    if (checker.options.repairs && checker.repaired.insert(origin.node).second)
-      checker.options.repairs->push_back(
-          {checker.describeRepair("indivisible", checker.graph.getAnnotationLocation(origin.node),
-                                  checker.say.change(origin.node, narrowed), edit),
-           checker.say.getPlanCause(origin.node, edit),
-           {{origin.node, narrowed}}});
+    edits.push_back(checker.say.edit(origin.node, fix) + " on " + checker.say.node(origin.node));
+    checker.addRepair("indivisible", origin.node, fix);
   }
   if (!finding)
     return;
   checker.say.traceSplit(*finding, checker.getPlacement(), node.operands[0], dim);
+  if (keepsAxis) {
+    finding->withFix(formatv("{0} splits each of the {1} groups {2}, and the reshape sends nothing",
+                             joinWords(edits, "and", 3), straddle.left,
+                             countNoun(split.getCount(), "way")));
+    return;
+  }
   finding->note(formatv(
       "{0} can have size {1} here; to split a group on purpose, give the "
       "reshape's result a layout",
@@ -116,7 +199,8 @@ void checkReshapes(Checker &checker) {
       continue;
     const Layout &layout = checker.getPlacement().getProducedLayout(node.operands[0]);
     for (auto [dim, rule] : llvm::enumerate(node.rule->operands[0].dims))
-      if (std::optional<Straddle> straddle = findStraddle(*node.rule, rule, layout[dim]))
+      if (std::optional<Straddle> straddle = findStraddle(*node.rule, rule, layout[dim]);
+          straddle && !spreads(checker.graph, node, rule, layout[dim], *straddle))
         reportStraddle(checker, id, dim, *straddle);
   }
 }

@@ -6,11 +6,8 @@
 
 namespace shardopt {
 
-/// Checks a program against its plan's cluster and schedule. `overflow` is the severity of
-/// certainly running out of memory, which must not stop the report that explains it.
+/// Checks a program against its plan's cluster and schedule.
 void checkResources(Checker &checker, Severity overflow);
-mlir::LogicalResult verifyModule(mlir::ModuleOp module, const VerifyOptions &options,
-                                 Severity overflow);
 
 /// Returns a run of the schedule, or nothing if it has reported a fault.
 std::optional<Simulation> checkSchedule(Checker &checker, const Step &step);

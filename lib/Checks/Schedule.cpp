@@ -10,7 +10,7 @@ namespace shardopt {
 
 /// A rank's row of the table, or else the schedule's key.
 static Location locateRow(const Step &step, int64_t rank = -1) {
-  func::FuncOp entry = step.workload.graph.getEntry();
+  FunctionOpInterface entry = step.workload.graph.getEntry();
   ArrayRef<SourcePosition> origins = step.settings.scheduleOrigins;
   if (origins.empty())
     return entry.getLoc();

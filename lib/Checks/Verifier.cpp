@@ -1,5 +1,4 @@
 #include "Checks/Resources.h"
-#include "States/Check.h"
 
 using namespace mlir;
 
@@ -15,6 +14,16 @@ Finding Checker::describeRepair(StringRef rule, Location location, const Twine &
     return {Severity::Remark, rule, location, done};
   return Finding::warning(rule, location, done + "; the model still needs this edit")
       .withFix(sourceEdit);
+}
+
+void Checker::addRepair(StringRef rule, NodeId node, Attribute annotation) {
+  if (!options.repairs || !repaired.insert(node).second)
+    return;
+  std::string edit = say.edit(node, annotation);
+  options.repairs->push_back(
+      {describeRepair(rule, graph.getAnnotationLocation(node), say.change(node, annotation), edit),
+       say.getPlanCause(node, edit),
+       {{node, annotation}}});
 }
 
 void Checker::offerRepair(Finding *finding, StringRef rule, NodeId node) {
@@ -59,8 +68,7 @@ void checkBorders(Program &program, FindingList &findings, const VerifyOptions &
   checkReshapeBorders(checker);
 }
 
-static void checkAll(Program &program, FindingList &findings, const VerifyOptions &options,
-                     Severity overflow) {
+void verifyProgram(Program &program, FindingList &findings, const VerifyOptions &options) {
   Checker checker(program, findings, options);
   checkLayouts(checker);
   if (!options.assumesPropagation)
@@ -68,29 +76,11 @@ static void checkAll(Program &program, FindingList &findings, const VerifyOption
   checkPipeline(checker);
   checkReshapeBorders(checker);
   checkMindSporeLimits(checker);
+  checkSegments(checker);
   checkReshards(checker);
-  checkResources(checker, overflow);
+  checkResources(checker, options.overflow);
+  reportUnreadAnnotations(checker);
   reportCoverage(checker);
-}
-
-void verifyProgram(Program &program, FindingList &findings, const VerifyOptions &options) {
-  checkAll(program, findings, options, Severity::Error);
-}
-
-LogicalResult verifyModule(ModuleOp module, const VerifyOptions &options, Severity overflow) {
-  FindingList findings;
-  bool hasPerDeviceCode = hasPerDeviceFunction(module);
-  forEachProgram(module, findings, [&](Program &program) {
-    checkAll(program, findings, options, overflow);
-    hasPerDeviceCode |= program.getGraph().mayHaveManualOps();
-  });
-  if (hasPerDeviceCode)
-    checkCollectives(module, findings);
-  return findings.emit();
-}
-
-LogicalResult verifyModule(ModuleOp module, const VerifyOptions &options) {
-  return verifyModule(module, options, Severity::Error);
 }
 
 } // namespace shardopt

@@ -22,6 +22,11 @@ struct VerifyOptions {
   bool assumesPropagation = false;
   /// If given, it receives a repair for every finding that has one.
   std::vector<Repair> *repairs = nullptr;
+  /// The severity of certainly running out of memory, which must not stop the report that
+  /// explains it.
+  Severity overflow = Severity::Error;
+  /// Whether to report what the lowering would refuse. A report lowers the program by itself.
+  bool checksLowering = true;
 };
 
 /// The checks of layouts and strategies, which a program must pass to be propagated.
@@ -33,8 +38,8 @@ void checkBorders(Program &program, FindingList &findings, const VerifyOptions &
 /// Every check.
 void verifyProgram(Program &program, FindingList &findings, const VerifyOptions &options = {});
 
-/// Verifies each entry function and emits the findings.
-mlir::LogicalResult verifyModule(mlir::ModuleOp module, const VerifyOptions &options = {});
+/// Reports code outside the functions that are analysed.
+void reportUnreadFunctions(mlir::ModuleOp module, FindingList &findings);
 
 } // namespace shardopt
 

@@ -58,7 +58,7 @@ int64_t Workload::countCopies(NodeId node) const {
 }
 
 /// Which floating-point arguments have a result of their own with the same type.
-static llvm::BitVector findReturnedArguments(func::FuncOp entry) {
+static llvm::BitVector findReturnedArguments(FunctionOpInterface entry) {
   DenseMap<Type, unsigned> results;
   for (Type type : entry.getResultTypes())
     ++results[type];
@@ -73,7 +73,7 @@ static llvm::BitVector findReturnedArguments(func::FuncOp entry) {
 }
 
 void Workload::findRoles() {
-  func::FuncOp entry = graph.getEntry();
+  FunctionOpInterface entry = graph.getEntry();
   auto ids = llvm::seq<NodeId>(entry.getNumArguments());
   auto isReal = [&](NodeId id) {
     return isa<FloatType>(getElementTypeOrSelf(entry.getArgumentTypes()[id]));

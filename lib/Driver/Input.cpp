@@ -92,7 +92,7 @@ static std::optional<std::pair<size_t, std::string>> findDeepNesting(StringRef t
 /// MLIR's parser forgets the names of values, and messages are clearer with them.
 static void keepArgumentNames(ModuleOp module, llvm::SourceMgr &sources) {
   StringRef file = sources.getMemoryBuffer(sources.getMainFileID())->getBufferIdentifier();
-  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+  for (FunctionOpInterface function : module.getOps<FunctionOpInterface>()) {
     if (function.isExternal())
       continue;
     for (BlockArgument argument : function.getArguments()) {

@@ -3,10 +3,15 @@
 #include "shardopt/Passes.h"
 
 #include "Driver/Steps.h"
+#include "Export/StableHLO.h"
+#include "Import/StableHLO/Import.h"
+#include "Import/TorchOps.h"
+#include "Transforms/Lower.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/BuiltinDialect.h"
@@ -15,6 +20,8 @@ using namespace mlir;
 
 namespace shardopt {
 
+#define GEN_PASS_DEF_SHARDIMPORTSTABLEHLOPASS
+#define GEN_PASS_DEF_SHARDEXPORTSTABLEHLOPASS
 #define GEN_PASS_DEF_SHARDPLANPASS
 #define GEN_PASS_DEF_SHARDFIXBORDERSPASS
 #define GEN_PASS_DEF_SHARDFIXPASS
@@ -38,13 +45,20 @@ struct LoadsDialect : Base {
   }
 };
 
+/// A pass may get a module that the command's reader has not seen.
+LogicalResult importForeignOps(ModuleOp module) {
+  expandTorchOps(module);
+  return importStableHLO(module);
+}
+
 /// Runs the one step that `step` turns on.
 template <typename Derived, template <typename> typename Base, bool Steps::*step>
 struct StepPass : LoadsDialect<Base<Derived>> {
   void runOnOperation() override {
     Steps steps;
     steps.*step = true;
-    if (failed(runSteps(this->getOperation(), steps)))
+    if (failed(importForeignOps(this->getOperation())) ||
+        failed(runSteps(this->getOperation(), steps)))
       this->signalPassFailure();
   }
 };
@@ -57,12 +71,31 @@ struct ShardPropagatePass
 struct ShardVerifyPass : StepPass<ShardVerifyPass, impl::ShardVerifyPassBase, &Steps::verify> {};
 struct ShardLowerPass : StepPass<ShardLowerPass, impl::ShardLowerPassBase, &Steps::lower> {};
 
+struct ShardImportStableHLOPass
+    : LoadsDialect<impl::ShardImportStableHLOPassBase<ShardImportStableHLOPass>> {
+  void runOnOperation() override {
+    if (failed(importStableHLO(getOperation())))
+      signalPassFailure();
+  }
+};
+
+struct ShardExportStableHLOPass
+    : LoadsDialect<impl::ShardExportStableHLOPassBase<ShardExportStableHLOPass>> {
+  void runOnOperation() override {
+    ModuleOp module = getOperation();
+    if (failed(importForeignOps(module)) || failed(verifyAndLowerModule(module)) ||
+        failed(exportStableHLO(module)))
+      signalPassFailure();
+  }
+};
+
 struct ShardPlanPass : LoadsDialect<impl::ShardPlanPassBase<ShardPlanPass>> {
   using LoadsDialect::LoadsDialect;
 
   void runOnOperation() override {
     auto getCount = [](int64_t count) { return count ? std::optional(count) : std::nullopt; };
-    if (failed(
+    if (failed(importForeignOps(getOperation())) ||
+        failed(
             configureModule(getOperation(), {file, target, getCount(devices), getCount(stages)})))
       signalPassFailure();
   }

@@ -1,11 +1,11 @@
 #include "Driver/Steps.h"
 
-#include "Checks/Resources.h"
 #include "States/Check.h"
 #include "Transforms/ApplyPlan.h"
 #include "Transforms/Lower.h"
 #include "Transforms/Propagate.h"
 #include "Transforms/Repair.h"
+#include "Transforms/Verify.h"
 
 #include "llvm/Support/Process.h"
 
@@ -23,13 +23,14 @@ LogicalResult runSteps(ModuleOp module, const Steps &steps, TimingScope &timing)
   bool verifies = steps.verify || steps.fix || steps.lower;
   // A report shows a dump as its framework would run it, and any other program as it is lowered.
   VerifyOptions options{.assumesPropagation =
-                            steps.propagate || steps.lower || (steps.reports && !isDump(module))};
-  Severity overflow = verifies ? Severity::Error : Severity::Warning;
+                            steps.propagate || steps.lower || (steps.reports && !isDump(module)),
+                        .overflow = verifies ? Severity::Error : Severity::Warning,
+                        .checksLowering = !steps.reports};
   verifies |= steps.reports;
   if (!run(true, "plan", [&] { return configureModule(module, steps.configuration); })) {
     // A fault of the plan must not hide the program's own.
     if (verifies && !module.getOps<MeshOp>().empty())
-      (void)verifyModule(module, options, overflow);
+      (void)verifyModule(module, options);
     return failure();
   }
   RepairScope scope = steps.fix ? RepairScope::Everything : RepairScope::Borders;
@@ -38,8 +39,7 @@ LogicalResult runSteps(ModuleOp module, const Steps &steps, TimingScope &timing)
   return success(
       run(steps.fix || steps.fixBorders, "fix", [&] { return repairModule(module, scope); }) &&
       run(steps.propagate && !steps.lower, "propagate", [&] { return propagateModule(module); }) &&
-      run(verifies && !steps.lower, "verify",
-          [&] { return verifyModule(module, options, overflow); }) &&
+      run(verifies && !steps.lower, "verify", [&] { return verifyModule(module, options); }) &&
       run(steps.lower, "lower", [&] { return verifyAndLowerModule(module); }) &&
       run(steps.lower && checksLowering, "check-lowering", [&] {
         FindingList findings;

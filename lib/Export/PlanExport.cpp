@@ -62,7 +62,7 @@ private:
   };
 
   void addArguments() {
-    func::FuncOp entry = graph.getEntry();
+    FunctionOpInterface entry = graph.getEntry();
     llvm::MapVector<std::string, Argument, llvm::StringMap<unsigned>> arguments;
     bool programMarks = false;
     for (NodeId id = 0; id < graph.getNumNodes(); ++id) {

@@ -10,10 +10,13 @@ using namespace mlir;
 namespace shardopt {
 
 /// `@main`, or else the first entry function.
-static func::FuncOp findSubject(ModuleOp module, FindingList &findings) {
-  SmallVector<func::FuncOp> entries = getEntryFunctions(module);
-  auto *main = llvm::find_if(entries, [](func::FuncOp entry) { return entry.getName() == "main"; });
-  func::FuncOp entry = main != entries.end() ? *main : entries.empty() ? nullptr : entries.front();
+static FunctionOpInterface findSubject(ModuleOp module, FindingList &findings) {
+  SmallVector<FunctionOpInterface> entries = getEntryFunctions(module);
+  auto *main =
+      llvm::find_if(entries, [](FunctionOpInterface entry) { return entry.getName() == "main"; });
+  FunctionOpInterface entry = main != entries.end() ? *main
+                              : entries.empty()     ? nullptr
+                                                    : entries.front();
   if (entry && !entry->hasAttr(names::kPerDevice))
     return entry;
   findings.add(
@@ -57,7 +60,7 @@ static void writeProgram(Program &program, const Settings &settings, ReportForma
 LogicalResult writeReport(ModuleOp module, ReportFormat format, raw_ostream &out) {
   FindingList findings;
   Settings settings = loadSettings(module, findings);
-  if (func::FuncOp entry = findSubject(module, findings))
+  if (FunctionOpInterface entry = findSubject(module, findings))
     if (std::unique_ptr<Program> program = Program::analyze(entry, findings);
         program && !findings.hasErrors())
       writeProgram(*program, settings, format, findings, out);

@@ -154,8 +154,9 @@ std::vector<Transfer> findTransfers(const Workload &workload, FindingList &findi
     return transfers;
   }
   LoweredTransfers lowered(workload);
-  inspectLowering(workload.program, findings, lowered,
-                  [&](int64_t rank, func::FuncOp function) { lowered.collect(rank, function, 1); });
+  inspectLowering(
+      workload.program, findings, lowered,
+      [&](int64_t rank, FunctionOpInterface function) { lowered.collect(rank, function, 1); });
   return std::move(lowered.transfers);
 }
 

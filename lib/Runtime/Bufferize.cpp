@@ -36,6 +36,38 @@ void shardopt::registerBufferization(DialectRegistry &registry) {
   tensor::registerInferTypeOpInterfaceExternalModels(registry);
 }
 
+/// The type of a slice with all of its dimensions, and how they group into those that it keeps.
+static std::pair<RankedTensorType, SmallVector<ReassociationIndices>>
+restoreRank(RankedTensorType kept, const llvm::SmallBitVector &dropped) {
+  SmallVector<int64_t> shape;
+  SmallVector<ReassociationIndices> groups(kept.getRank());
+  int64_t next = 0;
+  for (int64_t dim : llvm::seq<int64_t>(dropped.size())) {
+    if (!groups.empty())
+      groups[std::min(next, kept.getRank() - 1)].push_back(dim);
+    shape.push_back(dropped[dim] ? 1 : kept.getDimSize(next++));
+  }
+  return {kept.clone(shape), groups};
+}
+
+/// Upstream finds a subview's dropped dimensions by their strides, and crashes if the view has
+/// steps. So such a slice keeps its rank, and a reshape drops them.
+static void separateRankReduction(RewriterBase &rewriter, Operation *op) {
+  if (auto slice = dyn_cast<tensor::ExtractSliceOp>(op);
+      slice && !slice.hasUnitStride() && slice.getDroppedDims().any()) {
+    auto [type, groups] = restoreRank(slice.getType(), slice.getDroppedDims());
+    Value full = tensor::ExtractSliceOp::create(rewriter, op->getLoc(), type, slice.getSource(),
+                                                slice.getMixedOffsets(), slice.getMixedSizes(),
+                                                slice.getMixedStrides());
+    rewriter.replaceOpWithNewOp<tensor::CollapseShapeOp>(op, slice.getType(), full, groups);
+  } else if (auto insert = dyn_cast<tensor::InsertSliceOp>(op);
+             insert && !insert.hasUnitStride() && insert.getDroppedDims().any()) {
+    auto [type, groups] = restoreRank(insert.getSourceType(), insert.getDroppedDims());
+    insert.getSourceMutable().assign(tensor::ExpandShapeOp::create(
+        rewriter, op->getLoc(), type, insert.getSource(), groups, insert.getMixedSizes()));
+  }
+}
+
 void shardopt::expandTensorOps(ModuleOp module) {
   RewritePatternSet patterns(module.getContext());
   linalg::populateElementwiseToLinalgConversionPatterns(patterns);
@@ -47,6 +79,8 @@ void shardopt::expandTensorOps(ModuleOp module) {
       (void)linalg::lowerPack(rewriter, pack);
     else if (auto unpack = dyn_cast<linalg::UnPackOp>(op))
       (void)linalg::lowerUnPack(rewriter, unpack);
+    else if (isa<tensor::ExtractSliceOp, tensor::InsertSliceOp>(op))
+      separateRankReduction(rewriter, op);
     else if (auto aggregate = dyn_cast<linalg::AggregatedOpInterface>(op))
       if (FailureOr<SmallVector<Value>> parts = aggregate.decomposeOperation(rewriter);
           succeeded(parts))
@@ -121,7 +155,24 @@ static void sweepIterations(Operation *loop, Operation *yield, ModuleOp module) 
   func::CallOp::create(builder, declareFunction(module, kSweepFunction, index), mark.getResults());
 }
 
+/// Upstream takes an output that the body does not read for overwritten, and does not copy it. But
+/// an op may write only a part, such as a diagonal. A read that changes nothing keeps the rest.
+static void keepUnwrittenElements(linalg::GenericOp op) {
+  Operation *yield = op.getBody()->getTerminator();
+  bool mayNotRun = llvm::any_of(op.getStaticLoopRanges(), [](int64_t size) { return size < 1; });
+  ImplicitLocOpBuilder builder(op.getLoc(), yield);
+  for (auto [init, written] : llvm::zip(op.getDpsInitsMutable(), yield->getOpOperands())) {
+    AffineMap map = op.getMatchingIndexingMap(&init);
+    BlockArgument old = op.getMatchingBlockArgument(&init);
+    if (!old.use_empty() || map.isPermutation() || (map.isProjectedPermutation() && !mayNotRun))
+      continue;
+    Value always = arith::ConstantOp::create(builder, builder.getBoolAttr(true));
+    written.set(arith::SelectOp::create(builder, always, written.get(), old));
+  }
+}
+
 LogicalResult shardopt::bufferize(ModuleOp module) {
+  module.walk(keepUnwrittenElements);
   allocateEmptyTensors(module);
   bufferization::OneShotBufferizationOptions options;
   options.bufferizeFunctionBoundaries = true;

@@ -114,14 +114,19 @@ FailureOr<Signature> Signature::read(func::FuncOp function) {
 }
 
 FailureOr<func::FuncOp> shardopt::findEntry(ModuleOp module, StringRef name) {
-  auto named = module.lookupSymbol<func::FuncOp>(name.empty() ? "main" : name);
-  if (named && !named.isExternal())
-    return named;
-  SmallVector<func::FuncOp> entries = getEntryFunctions(module);
-  if (name.empty() && entries.size() == 1)
-    return entries.front();
+  SmallVector<FunctionOpInterface> entries = getEntryFunctions(module);
+  auto chosen = module.lookupSymbol<FunctionOpInterface>(name.empty() ? "main" : name);
+  if (!chosen || chosen.isExternal())
+    chosen = name.empty() && entries.size() == 1 ? entries.front() : nullptr;
+  if (chosen && isa<func::FuncOp>(*chosen))
+    return cast<func::FuncOp>(*chosen);
+  if (chosen)
+    return Finding::error("cannot-run", chosen.getLoc(),
+                          chosen->getName().getStringRef() + " cannot be compiled for the CPU")
+        .withFix("write this function as a func.func")
+        .emit();
   std::vector<std::string> options;
-  for (func::FuncOp entry : entries)
+  for (FunctionOpInterface entry : entries)
     options.push_back(("--entry=" + entry.getName()).str());
   Finding finding =
       Finding::error("bad-input", module.getLoc(),

@@ -20,7 +20,8 @@ struct Mentions {
         all.insert(attribute);
     };
     module.walk([&](Operation *op) {
-      if (auto function = dyn_cast<func::FuncOp>(op); function && op->hasAttr(names::kPerDevice)) {
+      if (auto function = dyn_cast<FunctionOpInterface>(op);
+          function && op->hasAttr(names::kPerDevice)) {
         for (unsigned index : llvm::seq(function.getNumArguments()))
           add(function.getArgAttr(index, names::kLayout));
         for (unsigned index : llvm::seq(function.getNumResults()))

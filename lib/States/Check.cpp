@@ -22,7 +22,7 @@ public:
       : context(std::move(atoms), isStrict), findings(findings) {}
 
   void run(ModuleOp module) {
-    for (func::FuncOp entry : getEntryFunctions(module)) {
+    for (FunctionOpInterface entry : getEntryFunctions(module)) {
       // The verifier of global programs reports what is wrong with their calls.
       FindingList elsewhere;
       bool isPerDevice = entry->hasAttr(names::kPerDevice);
@@ -53,7 +53,7 @@ private:
   }
 
   /// Whether a declared layout fits its tensor. If not, that is reported.
-  bool checkSignature(func::FuncOp function, DictionaryAttr attributes, Type type,
+  bool checkSignature(FunctionOpInterface function, DictionaryAttr attributes, Type type,
                       const std::string &subject) {
     auto layout = attributes ? attributes.getAs<LayoutAttr>(names::kLayout) : nullptr;
     auto local = dyn_cast<RankedTensorType>(type);
@@ -80,7 +80,7 @@ private:
     return false;
   }
 
-  void checkFunction(func::FuncOp function) {
+  void checkFunction(FunctionOpInterface function) {
     SmallVector<StateRef> arguments;
     for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
       State state = context.make(Track::Unknown);
@@ -113,7 +113,7 @@ private:
   }
 
   /// Each function is searched once, and located by its first call.
-  void findManualOps(func::FuncOp function) {
+  void findManualOps(FunctionOpInterface function) {
     if (!searched.insert(function).second)
       return;
     function.walk<WalkOrder::PreOrder>([&](Operation *op) {
@@ -121,7 +121,7 @@ private:
         checkManual(manual);
         return WalkResult::skip();
       }
-      if (func::FuncOp callee = calls.getCallee(op)) {
+      if (FunctionOpInterface callee = calls.getCallee(op)) {
         llvm::SaveAndRestore caller(context.caller, context.keep(context.at(op)));
         findManualOps(callee);
       }
@@ -203,7 +203,7 @@ private:
 /// Returns whether every layout at the border of a per-device function names a mesh that exists.
 bool checkMeshNames(ModuleOp module, FindingList &findings) {
   bool areKnown = true;
-  for (func::FuncOp function : module.getOps<func::FuncOp>()) {
+  for (FunctionOpInterface function : module.getOps<FunctionOpInterface>()) {
     if (!function->hasAttr(names::kPerDevice))
       continue;
     function->getAttrDictionary().walk([&](LayoutAttr layout) {
@@ -233,8 +233,9 @@ void check(ModuleOp module, bool isStrict, FindingList &findings) {
 } // namespace shardopt::states
 
 bool shardopt::hasPerDeviceFunction(ModuleOp module) {
-  return llvm::any_of(module.getOps<func::FuncOp>(),
-                      [](func::FuncOp function) { return function->hasAttr(names::kPerDevice); });
+  return llvm::any_of(module.getOps<FunctionOpInterface>(), [](FunctionOpInterface function) {
+    return function->hasAttr(names::kPerDevice);
+  });
 }
 
 void shardopt::checkCollectives(ModuleOp module, FindingList &findings) {

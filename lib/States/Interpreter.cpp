@@ -77,7 +77,7 @@ void Interpreter::runOp(Operation *op) {
   if (kind == Arithmetic::Random) {
     for (Value result : op->getResults())
       set(result, drawRandom(op, result));
-  } else if (func::FuncOp callee = calls.getCallee(op)) {
+  } else if (FunctionOpInterface callee = calls.getCallee(op)) {
     runCall(op, callee);
   } else if (auto flow = kind == Arithmetic::Other ? getRegionFlow(op) : std::nullopt) {
     isBranch(op) ? runBranch(op, *flow) : runLoop(op, *flow);
@@ -235,7 +235,7 @@ void Interpreter::runElementBody(Operation *op, Block &body, const FactorRule &r
   }
 }
 
-void Interpreter::runCall(Operation *call, func::FuncOp callee) {
+void Interpreter::runCall(Operation *call, FunctionOpInterface callee) {
   for (auto [argument, operand] : llvm::zip_equal(callee.getArguments(), call->getOperands()))
     states[argument] = StateRef(get(operand));
   {

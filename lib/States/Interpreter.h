@@ -34,7 +34,7 @@ private:
   bool runOwnOp(mlir::Operation *op);
   void runComputation(mlir::Operation *op, Arithmetic kind);
   void runElementBody(mlir::Operation *op, mlir::Block &body, const FactorRule &rule);
-  void runCall(mlir::Operation *call, mlir::func::FuncOp callee);
+  void runCall(mlir::Operation *call, mlir::FunctionOpInterface callee);
   void runBranch(mlir::Operation *op, const RegionFlow &flow);
   void runLoop(mlir::Operation *op, const RegionFlow &flow);
   State getLoopControl(mlir::Operation *op, const RegionFlow &flow, bool withTerminators);

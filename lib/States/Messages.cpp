@@ -287,7 +287,7 @@ private:
     for (const Event *event = fault.track.origin; event != root; event = event->cause)
       history.push_back(event);
     Location start = root->site.getLocation();
-    if (auto function = dyn_cast<func::FuncOp>(root->site.op))
+    if (auto function = dyn_cast<FunctionOpInterface>(root->site.op))
       start = function.getArgument(root->index).getLoc();
     finding.note(start, describeRoot());
     auto getLine = [](Location at) {

@@ -27,12 +27,12 @@ struct Argument {
 
 class PlanApplier {
 public:
-  PlanApplier(const Plan &plan, ArrayRef<func::FuncOp> entries, FlatSymbolRefAttr mesh,
+  PlanApplier(const Plan &plan, ArrayRef<FunctionOpInterface> entries, FlatSymbolRefAttr mesh,
               MessageLog &log)
       : plan(plan), entries(entries), mesh(mesh), log(log), matcher(plan, log),
         builder(mesh.getContext()), module(entries.front()->getParentOfType<ModuleOp>()),
         dump(isDump(module)) {
-    for (func::FuncOp entry : entries)
+    for (FunctionOpInterface entry : entries)
       for (BlockArgument value : entry.getArguments())
         arguments.push_back({value, getArgumentName(entry, value.getArgNumber()),
                              entry.getArgAttrDict(value.getArgNumber())});
@@ -43,7 +43,7 @@ public:
     applyParameters();
     // Setting one attribute at a time would copy the list of all arguments for each.
     const Argument *next = arguments.data();
-    for (func::FuncOp entry : entries) {
+    for (FunctionOpInterface entry : entries) {
       SmallVector<DictionaryAttr> lists;
       for (unsigned index = 0; index < entry.getNumArguments(); ++index)
         lists.push_back((next++)->attributes.getDictionary(builder.getContext()));
@@ -82,7 +82,7 @@ private:
   }
 
   bool isParameter(const Argument &argument, bool programMarks) const {
-    return seemsParameter(cast<func::FuncOp>(argument.value.getOwner()->getParentOp()),
+    return seemsParameter(cast<FunctionOpInterface>(argument.value.getOwner()->getParentOp()),
                           argument.value.getArgNumber(), programMarks, !plan.inputs.empty());
   }
 
@@ -210,7 +210,7 @@ private:
   }
 
   const Plan &plan;
-  ArrayRef<func::FuncOp> entries;
+  ArrayRef<FunctionOpInterface> entries;
   FlatSymbolRefAttr mesh;
   MessageLog &log;
   PlanMatcher matcher;
@@ -223,12 +223,13 @@ private:
 
 } // namespace
 
-std::string getArgumentName(func::FuncOp function, unsigned index) {
+std::string getArgumentName(FunctionOpInterface function, unsigned index) {
   auto name = function.getArgAttrOfType<StringAttr>(index, names::kName);
   return name ? name.str() : "arg" + std::to_string(index);
 }
 
-bool seemsParameter(func::FuncOp function, unsigned index, bool programMarks, bool inputsAreKnown) {
+bool seemsParameter(FunctionOpInterface function, unsigned index, bool programMarks,
+                    bool inputsAreKnown) {
   auto name = function.getArgAttrOfType<StringAttr>(index, names::kName);
   if (programMarks || !name)
     return function.getArgAttr(index, names::kParameter) != nullptr;
@@ -249,7 +250,7 @@ bool isDump(ModuleOp module) {
       .wasInterrupted();
 }
 
-void applyPlan(const Plan &plan, ArrayRef<func::FuncOp> entries, FlatSymbolRefAttr mesh,
+void applyPlan(const Plan &plan, ArrayRef<FunctionOpInterface> entries, FlatSymbolRefAttr mesh,
                MessageLog &log) {
   if (!entries.empty())
     PlanApplier(plan, entries, mesh, log).run();

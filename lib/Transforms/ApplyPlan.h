@@ -8,15 +8,15 @@
 namespace shardopt {
 
 /// Annotates the arguments of `entries`, and the ops of the cells that the plan's stages name.
-void applyPlan(const Plan &plan, llvm::ArrayRef<mlir::func::FuncOp> entries,
+void applyPlan(const Plan &plan, llvm::ArrayRef<mlir::FunctionOpInterface> entries,
                mlir::FlatSymbolRefAttr mesh, MessageLog &log);
 
 /// What a plan calls an argument: its `shard.name`, or else `arg0`, `arg1` and so on.
-std::string getArgumentName(mlir::func::FuncOp function, unsigned index);
+std::string getArgumentName(mlir::FunctionOpInterface function, unsigned index);
 
 /// Whether an argument is a weight or state. A program that marks none as such leaves only the name
 /// and the type to go by; its first argument is taken for data, unless the inputs are known.
-bool seemsParameter(mlir::func::FuncOp function, unsigned index, bool programMarks,
+bool seemsParameter(mlir::FunctionOpInterface function, unsigned index, bool programMarks,
                     bool inputsAreKnown);
 
 /// Whether a framework that has its own layouts and micro-batches wrote `module`.

@@ -1,5 +1,6 @@
 #include "Transforms/Cells.h"
 
+#include "Analysis/CallTree.h"
 #include "Plan/Names.h"
 #include "shardopt/Dialect/Shard.h"
 
@@ -15,7 +16,7 @@ Cells::Cells(ModuleOp module) {
   module.walk([&](Operation *op) {
     if (auto scope = op->getAttrOfType<StringAttr>(names::kScope); scope && !scope.empty())
       scopes.insert(scope);
-    auto function = dyn_cast<func::FuncOp>(op);
+    auto function = dyn_cast<FunctionOpInterface>(op);
     for (unsigned index = 0; function && index < function.getNumArguments(); ++index)
       if (auto name = function.getArgAttrOfType<StringAttr>(index, names::kName))
         for (StringRef cell = getParentName(name); !cell.empty() && owners.insert(cell).second;)
@@ -55,28 +56,28 @@ public:
       : getStage(getStage) {}
 
   /// Visits callers before callees. What only a cycle reaches is left for the verifier to report.
-  void run(ArrayRef<func::FuncOp> entries) {
-    for (func::FuncOp function : entries.front()->getBlock()->getOps<func::FuncOp>())
-      function.walk([&](func::CallOp call) {
-        if (func::FuncOp callee = getCallee(call))
+  void run(ArrayRef<FunctionOpInterface> entries) {
+    for (FunctionOpInterface function : entries.front()->getBlock()->getOps<FunctionOpInterface>())
+      function.walk([&](CallOpInterface call) {
+        if (FunctionOpInterface callee = calls.getCallee(call))
           functions[callee].calls.push_back(call);
       });
-    for (func::FuncOp entry : entries)
+    for (FunctionOpInterface entry : entries)
       for (BlockArgument argument : entry.getArguments())
         if (entry.getArgAttr(argument.getArgNumber(), names::kParameter))
           parameters[argument] = argument;
 
-    SmallVector<func::FuncOp> ready(entries);
-    llvm::erase_if(ready, [&](func::FuncOp entry) { return !functions[entry].calls.empty(); });
+    SmallVector<FunctionOpInterface> ready(entries);
+    llvm::erase_if(ready,
+                   [&](FunctionOpInterface entry) { return !functions[entry].calls.empty(); });
     while (!ready.empty()) {
-      func::FuncOp function = ready.pop_back_val();
+      FunctionOpInterface function = ready.pop_back_val();
       bool isShared = bindCalls(function);
-      function.getBody().walk([&](Operation *op) {
+      function.getFunctionBody().walk([&](Operation *op) {
         // Asking also tells the plan of a conflict, which a borrowed scope cannot have.
         if (!isShared)
           mark(op, getStage(op));
-        auto call = dyn_cast<func::CallOp>(op);
-        if (func::FuncOp callee = call ? getCallee(call) : nullptr) {
+        if (FunctionOpInterface callee = calls.getCallee(op)) {
           Function &state = functions[callee];
           state.hasSharedCaller |= isShared;
           if (++state.callsSeen == state.calls.size())
@@ -88,15 +89,10 @@ public:
 
 private:
   struct Function {
-    SmallVector<func::CallOp> calls;
+    SmallVector<CallOpInterface> calls;
     size_t callsSeen = 0;
     bool hasSharedCaller = false;
   };
-
-  func::FuncOp getCallee(func::CallOp call) {
-    auto callee = symbols.lookupNearestSymbolFrom<func::FuncOp>(call, call.getCalleeAttr());
-    return callee && !callee.isExternal() ? callee : nullptr;
-  }
 
   static void mark(Operation *op, std::optional<int64_t> stage) {
     if (stage && !op->hasAttr(names::kStage))
@@ -104,34 +100,34 @@ private:
   }
 
   /// Passes the parameters on to the body, and returns whether that serves several layers.
-  bool bindCalls(func::FuncOp function) {
+  bool bindCalls(FunctionOpInterface function) {
     Function &state = functions[function];
     if (state.calls.empty())
       return false;
     SmallVector<unsigned> varying;
     for (BlockArgument argument : function.getArguments()) {
       unsigned index = argument.getArgNumber();
-      auto passed = llvm::map_to_vector(state.calls, [&](func::CallOp call) {
-        return parameters.lookup(call.getOperand(index));
+      auto passed = llvm::map_to_vector(state.calls, [&](CallOpInterface call) {
+        return parameters.lookup(call->getOperand(index));
       });
       if (!llvm::all_equal(passed))
         varying.push_back(index);
       else if (passed.front())
         parameters[argument] = passed.front();
     }
-    for (func::CallOp call : state.calls)
+    for (CallOpInterface call : state.calls)
       mark(call, findCommonStage(call, varying));
-    auto getMark = [](func::CallOp call) { return call->getAttr(names::kStage); };
+    auto getMark = [](CallOpInterface call) { return call->getAttr(names::kStage); };
     return state.hasSharedCaller || !varying.empty() ||
            !llvm::all_equal(llvm::map_to_vector(state.calls, getMark));
   }
 
-  std::optional<int64_t> findCommonStage(func::CallOp call, ArrayRef<unsigned> operands) const {
+  std::optional<int64_t> findCommonStage(CallOpInterface call, ArrayRef<unsigned> operands) const {
     SmallVector<int64_t> stages;
     for (unsigned index : operands)
-      if (BlockArgument parameter = parameters.lookup(call.getOperand(index)))
+      if (BlockArgument parameter = parameters.lookup(call->getOperand(index)))
         if (auto stage =
-                cast<func::FuncOp>(parameter.getOwner()->getParentOp())
+                cast<FunctionOpInterface>(parameter.getOwner()->getParentOp())
                     .getArgAttrOfType<IntegerAttr>(parameter.getArgNumber(), names::kStage))
           stages.push_back(stage.getValue().getSExtValue());
     return !stages.empty() && llvm::all_equal(stages) ? std::optional(stages.front())
@@ -139,7 +135,7 @@ private:
   }
 
   function_ref<std::optional<int64_t>(Operation *)> getStage;
-  SymbolTableCollection symbols;
+  CallTree calls;
   DenseMap<Operation *, Function> functions;
   /// The argument of an entry function that a value is.
   DenseMap<Value, BlockArgument> parameters;
@@ -147,7 +143,7 @@ private:
 
 } // namespace
 
-void markStages(ArrayRef<func::FuncOp> entries,
+void markStages(ArrayRef<FunctionOpInterface> entries,
                 function_ref<std::optional<int64_t>(Operation *)> getStage) {
   StageMarker(getStage).run(entries);
 }

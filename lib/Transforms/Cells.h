@@ -30,7 +30,7 @@ private:
 /// Sets `shard.stage` on the unmarked ops for which `getStage` has one. The body of a function that
 /// serves several layers has the scope of just one of them, so it is left alone, and each call
 /// takes the stage of the parameters that it passes.
-void markStages(llvm::ArrayRef<mlir::func::FuncOp> entries,
+void markStages(llvm::ArrayRef<mlir::FunctionOpInterface> entries,
                 llvm::function_ref<std::optional<int64_t>(mlir::Operation *)> getStage);
 
 } // namespace shardopt

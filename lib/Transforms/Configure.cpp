@@ -54,10 +54,11 @@ public:
   Configurator(ModuleOp module, const Configuration &configuration)
       : module(module), context(module.getContext()), configuration(configuration),
         entries(getEntryFunctions(module)) {
-    llvm::erase_if(entries, [](func::FuncOp entry) { return entry->hasAttr(names::kPerDevice); });
+    llvm::erase_if(entries,
+                   [](FunctionOpInterface entry) { return entry->hasAttr(names::kPerDevice); });
     Location first = entries.empty() ? module.getLoc() : entries.front().getLoc();
     program = getModelFrame(first);
-    for (func::FuncOp entry : entries)
+    for (FunctionOpInterface entry : entries)
       if (!pipeline)
         pipeline = entry->getAttrOfType<PipelineAttr>(names::kPipeline);
   }
@@ -125,7 +126,7 @@ private:
     };
     module.walk([&](Operation *op) {
       inspect(op->getRawDictionaryAttrs());
-      if (auto function = dyn_cast<func::FuncOp>(op))
+      if (auto function = dyn_cast<FunctionOpInterface>(op))
         for (unsigned index = 0; index < function.getNumArguments(); ++index)
           inspect(function.getArgAttrDict(index));
     });
@@ -236,7 +237,7 @@ private:
     }
     if (!planned && stages.value_or(markedStages) < 2)
       return;
-    for (func::FuncOp entry : entries) {
+    for (FunctionOpInterface entry : entries) {
       auto own = entry->getAttrOfType<PipelineAttr>(names::kPipeline);
       if (own && planned)
         checkAgreement(own, *planned, entry);
@@ -249,7 +250,7 @@ private:
   }
 
   /// A plan may supply what `own` leaves at its default. A dump is cut already, though.
-  void checkAgreement(PipelineAttr own, const PlanPipeline &planned, func::FuncOp entry) {
+  void checkAgreement(PipelineAttr own, const PlanPipeline &planned, FunctionOpInterface entry) {
     int64_t count = planned.microBatches.value_or(own.getMicroBatches());
     bool axisFits = own.getAxis() == planned.axis || !meshOp.getMesh().findAxis(own.getAxis());
     bool countFits =
@@ -271,7 +272,7 @@ private:
   ModuleOp module;
   MLIRContext *context;
   const Configuration &configuration;
-  SmallVector<func::FuncOp> entries;
+  SmallVector<FunctionOpInterface> entries;
   /// Where faults of the options are reported.
   SourcePosition program;
   MessageLog log;

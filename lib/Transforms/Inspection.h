@@ -44,7 +44,7 @@ private:
 
 /// Lowers `program` aside, and shows `visit` the function of each coordinate of the pipeline axis.
 void inspectLowering(Program &program, FindingList &findings, CauseListener &listener,
-                     llvm::function_ref<void(int64_t coordinate, mlir::func::FuncOp)> visit);
+                     llvm::function_ref<void(int64_t coordinate, mlir::FunctionOpInterface)> visit);
 
 } // namespace shardopt
 

@@ -19,7 +19,7 @@ namespace shardopt {
 namespace {
 
 /// Erases what only a global op needed, such as the sizes of a tensor that is rebuilt elsewhere.
-void eraseDeadOps(func::FuncOp function) {
+void eraseDeadOps(FunctionOpInterface function) {
   function.walk<WalkOrder::PostOrder, ReverseIterator>([](Operation *op) {
     if (isOpTriviallyDead(op))
       op->erase();
@@ -28,9 +28,9 @@ void eraseDeadOps(func::FuncOp function) {
 
 /// The functions that take the place of one entry function. They are not in the module yet.
 struct LoweredEntry {
-  func::FuncOp global;
-  OwningOpRef<func::FuncOp> local;
-  SmallVector<OwningOpRef<func::FuncOp>> stages;
+  FunctionOpInterface global;
+  OwningOpRef<FunctionOpInterface> local;
+  SmallVector<OwningOpRef<FunctionOpInterface>> stages;
 };
 
 class EntryLowering {
@@ -42,7 +42,7 @@ public:
         builder(global.getContext(), listener), loc(global.getLoc()) {}
 
   LoweredEntry run() && {
-    func::FuncOp local = createSignature();
+    FunctionOpInterface local = createSignature();
     lowered.global = global;
     lowered.local = local;
     Block *body = local.addEntryBlock();
@@ -52,7 +52,9 @@ public:
     SmallVector<Value> results = devices.pipelineAxis.size == 1
                                      ? pipeline.emit(builder, 0, body->getArguments())
                                      : dispatchStages(local);
-    func::ReturnOp::create(builder, global.front().back().getLoc(), results);
+    Operation *terminator = builder.clone(global.front().back());
+    terminator->setOperands(results);
+    dropAnnotations(terminator);
     eraseDeadOps(local);
     return std::move(lowered);
   }
@@ -68,8 +70,8 @@ private:
     return attributes.getDictionary(builder.getContext());
   }
 
-  func::FuncOp createSignature() {
-    func::FuncOp local = global.cloneWithoutRegions();
+  FunctionOpInterface createSignature() {
+    auto local = cast<FunctionOpInterface>(global->cloneWithoutRegions());
     dropAnnotations(local);
     local->setAttr(names::kPerDevice, builder.getUnitAttr());
     SmallVector<Type> inputs, outputs;
@@ -90,7 +92,7 @@ private:
       resultAttributes.push_back(attributes.getDictionary(builder.getContext()));
     }
     local.setAllResultAttrs(resultAttributes);
-    local.setFunctionType(builder.getFunctionType(inputs, outputs));
+    local.setType(local.cloneTypeWith(inputs, outputs));
     return local;
   }
 
@@ -107,13 +109,13 @@ private:
   }
 
   /// Builds the function of one coordinate, with only the arguments that it uses, and calls it.
-  SmallVector<Value> callStage(func::FuncOp caller, int64_t coordinate) {
+  SmallVector<Value> callStage(FunctionOpInterface caller, int64_t coordinate) {
     std::string name = (global.getName() + "_stage" + Twine(coordinate)).str();
     while (symbols.lookup(name))
       name += '_';
     auto stage =
         func::FuncOp::create(loc, name, builder.getFunctionType(caller.getArgumentTypes(), {}));
-    lowered.stages.emplace_back(stage);
+    lowered.stages.emplace_back(FunctionOpInterface(stage));
     stage.setPrivate();
     stage->setAttr(names::kPerDevice, builder.getUnitAttr());
     stage.setAllArgAttrs(argumentAttributes);
@@ -140,7 +142,7 @@ private:
     return results;
   }
 
-  SmallVector<Value> dispatchStages(func::FuncOp local) {
+  SmallVector<Value> dispatchStages(FunctionOpInterface local) {
     Value position = AxisIndexOp::create(builder, loc, builder.getIndexType(),
                                          getAxesAttr(devices.op, devices.pipelineAxis));
     auto cases = llvm::to_vector(llvm::seq(devices.pipelineAxis.size - 1));
@@ -161,7 +163,7 @@ private:
   const Placement &placement;
   Pipeline pipeline;
   SymbolTable &symbols;
-  func::FuncOp global;
+  FunctionOpInterface global;
   OpBuilder builder;
   Location loc;
   SmallVector<DictionaryAttr> argumentAttributes;
@@ -198,7 +200,7 @@ static void loadLocalDialects(ModuleOp module) {
 }
 
 void inspectLowering(Program &program, FindingList &findings, CauseListener &listener,
-                     function_ref<void(int64_t, func::FuncOp)> visit) {
+                     function_ref<void(int64_t, FunctionOpInterface)> visit) {
   auto module = program.getGraph().getEntry()->getParentOfType<ModuleOp>();
   loadLocalDialects(module);
   SymbolTable symbols(module);
@@ -216,6 +218,7 @@ static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool veri
   std::vector<LoweredEntry> entries;
   DenseSet<Operation *> inlined;
   bool hasPerDeviceCode = hasPerDeviceFunction(module);
+  reportUnreadFunctions(module, findings);
   forEachProgram(module, findings, [&](Program &program) {
     hasPerDeviceCode |= program.getGraph().mayHaveManualOps();
     if (verifies)
@@ -232,7 +235,7 @@ static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool veri
     return failure();
   for (LoweredEntry &entry : entries) {
     OpBuilder builder(entry.global);
-    for (OwningOpRef<func::FuncOp> &stage : entry.stages)
+    for (OwningOpRef<FunctionOpInterface> &stage : entry.stages)
       builder.insert(stage.release());
     builder.insert(entry.local.release());
     entry.global.erase();

@@ -30,6 +30,10 @@ Partitioner::Partitioner(Program &program, const MicroBatches &microBatches, OpB
       pieces(graph.getTensors().size()) {}
 
 void Partitioner::refuse(NodeId id, const Twine &reason) {
+  refuseNode(graph, id, reason, findings);
+}
+
+void refuseNode(const Graph &graph, NodeId id, const Twine &reason, FindingList &findings) {
   Operation *op = graph.node(id).op;
   findings.add(Finding::error("unsupported", graph.getLocation(id),
                               "cannot lower " + op->getName().getStringRef() + ": " + reason),
@@ -275,8 +279,6 @@ void Partitioner::emitOp(NodeId id) {
   const Node &node = graph.node(id);
   SmallVector<Layout, 4> layouts = getLayouts(graph, microBatches, id);
   SmallVector<Value> results;
-  if (devices.pipeline && isa<ManualOp>(node.op))
-    refuse(id, "all devices must run it at once, which a pipeline does not let them");
   if (node.isMark() || isa<ConstraintOp, ReshardOp>(node.op))
     results = {fetch(node.operands.front(), layouts.front(), id)};
   else

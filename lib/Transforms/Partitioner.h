@@ -82,6 +82,9 @@ private:
 /// Removes the annotations that describe a global op.
 void dropAnnotations(mlir::Operation *op);
 
+/// Reports that a node cannot be lowered.
+void refuseNode(const Graph &graph, NodeId id, const llvm::Twine &reason, FindingList &findings);
+
 } // namespace shardopt
 
 #endif // SHARDOPT_TRANSFORMS_PARTITIONER_H

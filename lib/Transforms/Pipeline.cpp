@@ -25,7 +25,18 @@ Pipeline::Pipeline(Program &program, FindingList &findings, LoweringObserver obs
     return;
   for (TensorId tensor = 0; tensor < graph.getTensors().size(); ++tensor)
     addTransfers(tensor);
+  for (auto [id, node] : llvm::enumerate(graph.getNodes()))
+    if (node.kind == NodeKind::Op && isa<ManualOp>(node.op))
+      refuseNode(graph, id, "all devices must run it at once, which a pipeline does not let them",
+                 findings);
   warnOfBarrier();
+}
+
+/// Null if the value cannot be sent.
+static RankedTensorType getMessageType(Type type) {
+  auto message = type.isIntOrIndexOrFloat() ? RankedTensorType::get({}, type)
+                                            : dyn_cast<RankedTensorType>(type);
+  return message && message.hasStaticShape() ? message : nullptr;
 }
 
 void Pipeline::findStages() {
@@ -55,6 +66,11 @@ void Pipeline::addTransfers(TensorId tensor) {
     else if (getCoordinate(stages[use.node]) != getCoordinate(stage))
       receivers[getCoordinate(stages[use.node])].push_back(use);
   }
+  if (!receivers.empty() && !getMessageType(graph.tensor(tensor).value.getType()))
+    refuseNode(graph, producer,
+               "its result crosses a stage border, where only scalars and tensors of static shape "
+               "can be sent",
+               findings);
   for (const auto &[receiver, uses] : receivers) {
     // The sender reshards first if that leaves no more to send, and else just ends a reduction.
     ArrayRef<int64_t> shape = graph.getShape(tensor);
@@ -143,10 +159,8 @@ private:
     Location loc = graph.node(tensor.producer).op->getLoc();
     Type type = getLocalType(tensor.value.getType(), transfer.layout);
     bool isScalar = type.isIntOrIndexOrFloat();
-    auto message = isScalar ? RankedTensorType::get({}, type) : dyn_cast<RankedTensorType>(type);
-    if (!message || !message.hasStaticShape()) {
-      partitioner.refuse(tensor.producer, "its result crosses a stage border, where only scalars "
-                                          "and tensors of static shape can be sent");
+    RankedTensorType message = getMessageType(type);
+    if (!message) {
       if (coordinate != sender)
         partitioner.define(transfer.tensor,
                            {partitioner.makePlaceholder(type, loc), transfer.layout});

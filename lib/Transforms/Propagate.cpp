@@ -1,8 +1,8 @@
 #include "Transforms/Propagate.h"
 
 #include "Analysis/Repairs.h"
-#include "Checks/Verifier.h"
 #include "Transforms/SiteEditor.h"
+#include "Transforms/Verify.h"
 
 using namespace mlir;
 
@@ -77,6 +77,7 @@ LogicalResult propagateModule(ModuleOp module) {
     SiteEditor strategies, layouts;
     FindingList findings;
     bool lacksMesh = false;
+    reportUnreadFunctions(module, findings);
     forEachProgram(module, findings, [&](Program &program) {
       if (!wroteStrategies)
         checkLayouts(program, findings, options);

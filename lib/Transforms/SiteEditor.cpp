@@ -8,9 +8,9 @@ namespace shardopt {
 
 /// A function with the edits that some of its call sites ask for.
 struct SiteEditor::Variant {
-  func::FuncOp original;
+  FunctionOpInterface original;
   ArrayRef<Edit> edits;
-  func::FuncOp function = {};
+  FunctionOpInterface function = {};
   /// From the original to the clone; empty if the original is edited in place.
   IRMapping mapping = {};
 };
@@ -54,7 +54,7 @@ void SiteEditor::copyBefore(Use use) {
   } else if (user.kind == NodeKind::CallOperand) {
     value = reader->getOperand(user.index);
   } else if (user.kind == NodeKind::Result || user.kind == NodeKind::CalleeResult) {
-    reader = cast<func::FuncOp>(user.op).front().getTerminator();
+    reader = cast<FunctionOpInterface>(user.op).front().getTerminator();
     value = reader->getOperand(user.index);
   } else if (user.kind == NodeKind::OpResult) {
     value = reader->getResult(user.index);
@@ -120,20 +120,22 @@ static void annotate(Operation *op, NodeKind anchor, unsigned index, Attribute a
   else if (anchor == NodeKind::OpResult)
     setResultLayoutAttr(op, index, layout);
   else if (anchor == NodeKind::Argument || anchor == NodeKind::CalleeArgument)
-    cast<func::FuncOp>(op).setArgAttr(index, names::kLayout, layout);
+    cast<FunctionOpInterface>(op).setArgAttr(index, names::kLayout, layout);
   else
-    cast<func::FuncOp>(op).setResultAttr(index, names::kLayout, layout);
+    cast<FunctionOpInterface>(op).setResultAttr(index, names::kLayout, layout);
 }
 
 void SiteEditor::apply(const Variant &variant, ArrayRef<Variant> variants) {
   DenseMap<Value, Operation *> copies;
   for (const Edit &edit : variant.edits) {
-    Operation *op =
-        edit.op == variant.original ? variant.function : variant.mapping.lookupOrDefault(edit.op);
+    Operation *op = edit.op == variant.original
+                        ? FunctionOpInterface(variant.function).getOperation()
+                        : variant.mapping.lookupOrDefault(edit.op);
     if (edit.kind == Edit::Annotate) {
       annotate(op, edit.anchor, edit.index, edit.attribute);
     } else if (edit.kind == Edit::Redirect) {
-      cast<func::CallOp>(op).setCallee(func::FuncOp(variants[edit.index].function).getName());
+      cast<CallOpInterface>(op).setCalleeFromCallable(
+          SymbolRefAttr::get(variants[edit.index].function));
     } else {
       Value value = variant.mapping.lookupOrDefault(edit.value);
       Operation *&copy = copies[value];
@@ -194,7 +196,7 @@ bool SiteEditor::commit() {
       variant.function = variant.original;
       continue;
     }
-    variant.function = cast<func::FuncOp>(variant.original->clone(variant.mapping));
+    variant.function = cast<FunctionOpInterface>(variant.original->clone(variant.mapping));
     variant.function.setPrivate();
     symbols.getSymbolTable(variant.original->getParentOp())
         .insert(variant.function, std::next(variant.original->getIterator()));

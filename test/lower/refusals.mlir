@@ -1,4 +1,5 @@
 // RUN: not shard-opt %s --lower 2>&1 | FileCheck %s
+// RUN: not shard-opt %s --verify 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>
 

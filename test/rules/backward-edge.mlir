@@ -4,7 +4,8 @@ shard.mesh @mesh <pp = 2>
 
 func.func @main(%x: tensor<8xf32>) -> tensor<8xf32>
     attributes {shard.pipeline = #shard.pipeline<@mesh, axis = pp, micro_batches = 1>} {
-  %a = math.exp %x {shard.stage = 1} : tensor<8xf32>
+  %first = math.sin %x {shard.stage = 0} : tensor<8xf32>
+  %a = math.exp %first {shard.stage = 1} : tensor<8xf32>
   %b = math.tanh %a {shard.stage = 0} : tensor<8xf32>
   return %b : tensor<8xf32>
 }

@@ -1,3 +1,4 @@
+// RUN: shard-opt --verify %s -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt --lower %s -o %t 2>&1 | FileCheck %s
 
 shard.mesh @mesh <pp = 2>

@@ -7,4 +7,4 @@ func.func @main(%w: tensor<?x32xf32>
   return
 }
 
-// CHECK: remark: 'proj.weight' splits a dynamic dimension 2 ways; whether 2 divides it is known only at run time [unchecked]
+// CHECK: warning: 'proj.weight' splits a dynamic dimension 2 ways; whether 2 divides it is known only at run time [unchecked]

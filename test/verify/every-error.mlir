@@ -77,7 +77,7 @@ func.func @main(%x: tensor<6xf32>) {
 shard.mesh @mesh <d = 4>
 
 func.func @main(%x: tensor<?x6xf32>) {
-  // expected-remark @+1 {{splits a dynamic dimension 4 ways; whether 4 divides it is known only at run time (2 times)}}
+  // expected-warning @+1 {{splits a dynamic dimension 4 ways; whether 4 divides it is known only at run time (2 times)}}
   %0 = math.exp %x {shard.strategy = #shard.strategy<(4, 1)>} : tensor<?x6xf32>
   %1 = math.exp %0 {shard.strategy = #shard.strategy<(4, 1)>} : tensor<?x6xf32>
   // expected-error @+1 {{6 is not divisible by 4}}

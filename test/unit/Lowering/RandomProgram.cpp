@@ -57,7 +57,8 @@ private:
         &Writer::reshape,    &Writer::reshape,  &Writer::permute,   &Writer::slices,
         &Writer::stride,     &Writer::insert,   &Writer::concat,    &Writer::pad,
         &Writer::positions,  &Writer::gather,   &Writer::divide,    &Writer::convolve,
-        &Writer::loop,       &Writer::repeat,   &Writer::branch};
+        &Writer::loop,       &Writer::repeat,   &Writer::branch,    &Writer::writePart,
+        &Writer::pick,       &Writer::pick};
     if (x.rank() > 4 || product_of(x.shape) > 600)
       return reduce(x);
     return (this->*(x.shape.empty() || dice.oneIn(5) ? dice.pick<Step>(kAny)
@@ -339,6 +340,42 @@ private:
     Var part = operand(with(x.shape, dim, size));
     return define(x.shape, text("tensor.insert_slice $0 into $1 : $2 into ?", part.name,
                                 window(x, dim, dice.oneIn(2) ? at : 0, size, 1), part.type()));
+  }
+
+  /// Writes `x` along a diagonal or into one row of a larger tensor, which keeps its other values.
+  Var writePart(const Var &x) {
+    int64_t dim = dice.below(x.rank()), rows = randomSize();
+    bool isDiagonal = dice.oneIn(2);
+    Shape shape = x.shape;
+    shape.push_back(isDiagonal ? x.shape[dim] : rows);
+    std::string loops = list(map_range(x.loops(), [](int64_t d) { return text("d$0", d); }));
+    std::string last = isDiagonal ? text("d$0", dim) : std::to_string(dice.below(rows));
+    return define(shape, text("linalg.generic {indexing_maps = [affine_map<($0) -> ($0)>, "
+                              "affine_map<($0) -> ($0, $1)>], iterator_types = [$2]} ins($3) "
+                              "outs($4) {\n^bb0(%a: f64, %o: f64):\nlinalg.yield %a : f64\n} -> ?",
+                              loops, last, list(SmallVector<StringRef>(x.rank(), "\"parallel\"")),
+                              typed(x), typed(operand(shape))));
+  }
+
+  /// Takes or replaces any window, with steps, and drops some of its dimensions of one element.
+  Var pick(const Var &x) {
+    Shape offsets, sizes, steps, kept;
+    for (int64_t size : x.shape) {
+      bool takesAll = dice.oneIn(3);
+      steps.push_back(takesAll ? 1 : 1 + dice.below(3));
+      offsets.push_back(takesAll ? 0
+                                 : dice.below(dice.oneIn(2) ? size : std::min(size, steps.back())));
+      int64_t most = (size - offsets.back() - 1) / steps.back() + 1;
+      sizes.push_back(takesAll || dice.oneIn(2) ? most : 1);
+      if (sizes.back() != 1 || dice.oneIn(4))
+        kept.push_back(sizes.back());
+    }
+    std::string window = text("$0[$1] [$2] [$3]", x.name, list(offsets), list(sizes), list(steps));
+    if (!dice.oneIn(3))
+      return define(kept, text("tensor.extract_slice $0 : $1 to ?", window, x.type()));
+    Var part = operand(kept);
+    return define(x.shape, text("tensor.insert_slice $0 into $1 : $2 into ?", part.name, window,
+                                part.type()));
   }
 
   Var concat(const Var &x) {

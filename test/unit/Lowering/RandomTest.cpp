@@ -7,6 +7,9 @@
 #include "Dialect/Collectives.h"
 #include "States/Check.h"
 #include "Transforms/Lower.h"
+#include "Transforms/Repair.h"
+#include "Transforms/Verify.h"
+#include "shardopt/Dialect/Shard.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/IR/Verifier.h"
@@ -36,6 +39,66 @@ TEST_P(RandomPrograms, PassTheStaticChecks) {
       EXPECT_EQ(trial.find(check), "") << "seed " << trial.seed << "\n"
                                        << Trial::print(trial.lowered);
   }
+}
+
+/// The errors and warnings of a step, which runs on a copy of the global program.
+std::string listFindings(Trial &trial, function_ref<LogicalResult(ModuleOp)> step) {
+  std::string found;
+  ScopedDiagnosticHandler handler(
+      &trial.context, [&](Diagnostic &diagnostic) { found += diagnostic.str() + "\n"; });
+  OwningOpRef<ModuleOp> copy = trial.global->clone();
+  return succeeded(step(*copy)) ? found : found + "failed";
+}
+
+TEST_P(RandomPrograms, GetTheSameFindingsFromVerifyAndLower) {
+  uint64_t first = getSetting("SHARDOPT_FIRST_SEED", 0);
+  for (uint64_t index = GetParam(); index < getSetting("SHARDOPT_PROGRAMS", 2000);
+       index += kParts) {
+    Trial trial(first + index);
+    EXPECT_EQ(listFindings(trial, [](ModuleOp module) { return verifyModule(module); }),
+              listFindings(trial, verifyAndLowerModule))
+        << "seed " << trial.seed;
+  }
+}
+
+/// Gives one op counts that are drawn without a look at its shapes.
+void spoilStrategy(ModuleOp module, Dice &dice) {
+  std::vector<std::pair<Operation *, FactorRule>> candidates;
+  module.walk([&](Operation *op) {
+    if (std::optional<FactorRule> rule = getFactorRule(op);
+        rule && !rule->factors.empty() && !rule->strategyTensors.empty())
+      candidates.emplace_back(op, *rule);
+  });
+  if (candidates.empty())
+    return;
+  auto &[op, rule] = candidates[dice.below(std::ssize(candidates))];
+  Strategy strategy;
+  for (unsigned tensor : rule.strategyTensors) {
+    Strategy::Counts &counts = strategy.inputs.emplace_back().emplace();
+    while (counts.size() < rule.getTensor(tensor).shape.size())
+      counts.push_back(dice.pick<int64_t>({0, 1, 1, 2, 2, 3, 4, 5}));
+  }
+  op->setAttr(names::kStrategy, StrategyAttr::get(module.getContext(), strategy));
+}
+
+TEST_P(RandomPrograms, ComputeTheSameWhenRepaired) {
+  uint64_t first = getSetting("SHARDOPT_FIRST_SEED", 0), repaired = 0;
+  for (uint64_t index = GetParam(); index < getSetting("SHARDOPT_PROGRAMS", 120); index += kParts) {
+    Trial trial(first + index);
+    trial.lowered = trial.global->clone();
+    // Some programs have faults that only their author can mend, such as an empty stage.
+    if (failed(verifyModule(*trial.lowered)))
+      continue;
+    Dice dice(trial.seed);
+    spoilStrategy(*trial.lowered, dice);
+    repaired += failed(verifyModule(*trial.lowered)) ? 1 : 0;
+    trial.errors.clear();
+    EXPECT_TRUE(succeeded(repairModule(*trial.lowered, RepairScope::Everything)) &&
+                succeeded(verifyAndLowerModule(*trial.lowered)))
+        << "seed " << trial.seed << ": " << trial.errors << Trial::print(trial.lowered);
+    EXPECT_TRUE(trial.agrees());
+  }
+  EXPECT_GT(repaired, 0U);
 }
 INSTANTIATE_TEST_SUITE_P(Seeded, RandomPrograms, testing::Range<uint64_t>(0, kParts));
 

@@ -1,0 +1,13 @@
+#ifndef SHARDOPT_TRANSFORMS_VERIFY_H
+#define SHARDOPT_TRANSFORMS_VERIFY_H
+
+#include "Checks/Verifier.h"
+
+namespace shardopt {
+
+/// Verifies each entry function and emits the findings, with all that `--lower` would add.
+mlir::LogicalResult verifyModule(mlir::ModuleOp module, const VerifyOptions &options = {});
+
+} // namespace shardopt
+
+#endif // SHARDOPT_TRANSFORMS_VERIFY_H
