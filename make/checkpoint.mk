@@ -1,10 +1,11 @@
-# Opt-in runs for shard-ckpt. The first two install MindSpore, and one downloads GPT-2.
+# Opt-in runs for shard-ckpt. All but the fuzzer install frameworks, and one downloads GPT-2.
 
 CHECKPOINT_VENV := build/venv-checkpoint
 CHECKPOINT_READERS := safetensors ckpt strategy record plan
 FUZZ_SECONDS ?= 60
 
-.PHONY: bench-checkpoint test-checkpoint-peers checkpoint-venv fuzz-checkpoint
+.PHONY: bench-checkpoint test-checkpoint-peers test-checkpoint-torch test-checkpoint-mindformers
+.PHONY: checkpoint-venv fuzz-checkpoint
 bench: bench-checkpoint
 
 checkpoint-venv:
@@ -19,6 +20,24 @@ test-checkpoint-peers: build checkpoint-venv
 	PATH="$(CURDIR)/build/bin:$$PATH" \
 	  $(CHECKPOINT_VENV)/bin/python test/checkpoint/Inputs/peers.py build/checkpoint-peers
 	rm -rf build/checkpoint-peers
+
+test-checkpoint-torch: build
+	@scripts/venv.sh $(CHECKPOINT_VENV)-torch torch transformers safetensors numpy
+	rm -rf build/checkpoint-torch
+	PATH="$(CURDIR)/build/bin:$$PATH" $(CHECKPOINT_VENV)-torch/bin/torchrun --standalone \
+	  --local-addr=127.0.0.1 --nproc-per-node=3 test/checkpoint/Inputs/peers_torch.py build/checkpoint-torch
+	rm -rf build/checkpoint-torch
+
+test-checkpoint-mindformers: build
+	@scripts/venv.sh $(CHECKPOINT_VENV)-mindformers mindspore==2.10.0 'numpy<2' safetensors==0.5.3 \
+	  pyyaml tqdm requests regex ftfy sentencepiece jieba rouge_chinese nltk tiktoken jinja2 pandas \
+	  opencv-python-headless==4.10.0.84 transformers==4.57.1 'datasets>=4,<5' 'setuptools<80' \
+	  pyarrow==21.0.0 deprecated tensorboardX setproctitle
+	@scripts/venv.sh $(CHECKPOINT_VENV)-mindformers --no-deps mindformers==1.8.0 mindpet
+	rm -rf build/checkpoint-mindformers
+	PATH="$(CURDIR)/build/bin:$$PATH" $(CHECKPOINT_VENV)-mindformers/bin/python \
+	  test/checkpoint/Inputs/peers_mindformers.py build/checkpoint-mindformers
+	rm -rf build/checkpoint-mindformers
 
 # The fuzzers need Debian's libclang-rt-22-dev, and compile only the readers.
 CHECKPOINT_FUZZ := build/fuzz/checkpoint

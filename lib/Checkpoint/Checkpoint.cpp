@@ -3,7 +3,10 @@
 #include "Checkpoint/Checks.h"
 #include "Checkpoint/Output.h"
 
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 using namespace llvm;
 
@@ -25,13 +28,38 @@ static std::string describeSource(const Inventory &inventory) {
                  step.empty() ? "" : " at step " + step, inventory.scheme.describe());
 }
 
-static void checkSource(const Inventory &inventory, const CheckpointOptions &options,
+static void checkSource(Inventory &inventory, const CheckpointOptions &options, bool writes,
                         Problems &log) {
+  for (const CheckpointTensor &tensor : inventory.tensors)
+    if (const ElementType &type = tensor.transfer.type;
+        !type.safetensorsName.empty() && !type.isKnown() && !tensor.stored.empty())
+      log.addFor(
+          tensor.name, Severity::Warning, "unchecked",
+          {tensor.stored.front().file->getPath().str()},
+          "has the type '" + type.getName() +
+              "', which is not one of the format's that we know; its bytes pass as they are");
+  checkCompleteness(inventory, options, log);
+  checkShardCount(inventory, options, log);
+  checkFiling(inventory, log);
   checkAgainstRecord(inventory, log);
   checkSegments(inventory, log);
   checkState(inventory, log);
   checkChecksums(inventory, options.threads, log);
-  checkDistinctSlices(inventory, log);
+  checkDistinctSlices(inventory, options, writes, log);
+}
+
+static void reportOtherFiles(const Folder &folder, const CheckpointOptions &options,
+                             Problems &log) {
+  SetVector<StringRef> names;
+  for (StringRef path : folder.otherFiles)
+    if (!sys::fs::equivalent(path, options.from) && !sys::fs::equivalent(path, options.to) &&
+        !(folder.pieces && path == folder.pieces->path))
+      names.insert(sys::path::filename(path));
+  if (!names.empty())
+    log.add(Severity::Remark, "unchecked", {folder.path},
+            "only tensors are converted; copy " +
+                listNames(std::vector<std::string>(names.begin(), names.end()), 12) +
+                " yourself if the model needs them");
 }
 
 CheckpointResult checkCheckpoint(const CheckpointOptions &options) {
@@ -41,7 +69,7 @@ CheckpointResult checkCheckpoint(const CheckpointOptions &options) {
     return {log.collect(options.warnings), ""};
   resolveTargets(*inventory, log);
   reportMissing(*inventory, options, /*mends=*/false, [](auto &, auto &) { return true; }, log);
-  checkSource(*inventory, options, log);
+  checkSource(*inventory, options, /*writes=*/false, log);
   transferTensors(*inventory, options, log);
   if (inventory->target)
     checkLoads(*inventory, options, log);
@@ -67,12 +95,13 @@ CheckpointResult reshardCheckpoint(const CheckpointOptions &options, const Resha
                   [&](auto &target) { return target.slice.overlaps(gap); });
   };
   reportMissing(*inventory, options, /*mends=*/true, isNeeded, log);
-  checkSource(*inventory, options, log);
+  checkSource(*inventory, options, /*writes=*/true, log);
   if (!getResult().succeeded() || !output.createFiles())
     return getResult();
   transferTensors(*inventory, options, log);
   if (!getResult().succeeded() || !output.publish())
     return getResult();
+  reportOtherFiles(inventory->folder, options, log);
 
   CheckpointResult result = getResult();
   auto written = static_cast<int64_t>(output.countRanks()), all = inventory->target->ranks;

@@ -14,14 +14,10 @@ namespace {
 
 /// Up to `size` bytes of a slice. A read that fails here fails again in the transfer, which says
 /// so.
-std::string readPart(const File &file, const StoredTensor &tensor, uint64_t offset, uint64_t size) {
-  std::string bytes(std::min(size, tensor.getByteSize() - offset), '\0');
-  consumeError(tensor.read(file, offset, {bytes.data(), bytes.size()}));
-  return bytes;
-}
-
 std::string readPart(const StoredSlice &slice, uint64_t offset, uint64_t size) {
-  return readPart(*slice.file, *slice.tensor, offset, size);
+  std::string bytes(std::min(size, slice.tensor->getByteSize() - offset), '\0');
+  consumeError(slice.tensor->read(*slice.file, offset, {bytes.data(), bytes.size()}));
+  return bytes;
 }
 
 enum class Likeness : uint8_t { Different, Constant, Identical };
@@ -132,7 +128,8 @@ void checkChecksums(const Inventory &inventory, unsigned threads, Problems &log)
       log.error("bad-input", {weights->file->getPath().str()}, fault);
 }
 
-void checkDistinctSlices(const Inventory &inventory, Problems &log) {
+void checkDistinctSlices(const Inventory &inventory, const CheckpointOptions &options, bool writes,
+                         Problems &log) {
   std::vector<std::pair<const CheckpointTensor *, Twins>> found;
   size_t telling = 0;
   for (const CheckpointTensor &tensor : inventory.tensors) {
@@ -143,15 +140,18 @@ void checkDistinctSlices(const Inventory &inventory, Problems &log) {
     if (twins.first)
       found.emplace_back(&tensor, twins);
   }
+  bool areMost = found.size() > 1 && 2 * found.size() > telling;
+  // What we wrote has the twins of its source, and its record shows a file that was copied.
+  bool refuses = (writes || areMost) && inventory.scheme.kind != Scheme::Kind::Record &&
+                 !options.warnings.ignored.contains("identical-slices");
   // MindSpore joins the slices before saving unless told not to. A strategy without shapes would
   // then multiply every size, and this is the only sign of it.
-  bool wasJoined = inventory.scheme.kind == Scheme::Kind::Strategy && found.size() > 1 &&
-                   2 * found.size() > telling;
+  bool wasJoined = inventory.scheme.kind == Scheme::Kind::Strategy && areMost;
   for (const auto &[tensor, twins] : found) {
     int64_t first = twins.first->copies.front().rank, second = twins.second->copies.front().rank;
-    bool isError = wasJoined && tensor->isShapeInferred;
+    bool isWhole = wasJoined && tensor->isShapeInferred;
     Message *message = log.addFor(
-        tensor->name, isError ? Severity::Error : Severity::Warning, "identical-slices",
+        tensor->name, refuses ? Severity::Error : Severity::Warning, "identical-slices",
         {inventory.folder.path},
         formatv("has identical bytes on ranks {0} and {1}, which should hold {2} and {3}", first,
                 second, twins.first->slice.str(), twins.second->slice.str()),
@@ -162,9 +162,12 @@ void checkDistinctSlices(const Inventory &inventory, Problems &log) {
                               "either one slice is held twice and the other by nobody, or the "
                               "layout " +
                                   tensor->getDistribution().str() + " is not the file's"});
-    if (isError)
+    if (isWhole)
       message->fix = "if it was saved with integrated_save=True, pass --from unsplit, or --refit "
                      "with the strategy in JSON, which has the shapes";
+    else
+      message->fix = "fetch the right files; if the slices are meant to be equal, as copies of an "
+                     "expert are, pass --ignore=identical-slices";
   }
 }
 
@@ -200,25 +203,6 @@ void transferTensors(Inventory &inventory, const CheckpointOptions &options, Pro
   for (const CheckpointTensor &tensor : inventory.tensors)
     if (!tensor.transfer.difference.ranks.empty() && !tensor.stored.empty())
       reportDifference(tensor, inventory, log);
-}
-
-std::map<int64_t, std::string> sampleRanks(const Folder &folder) {
-  constexpr uint64_t kSampleBytes = 256, kMaxTensors = 256;
-  std::map<int64_t, std::string> samples;
-  for (const auto &[rank, files] : folder.ranks) {
-    std::map<StringRef, StoredSlice> byName;
-    for (const WeightFile &weights : files.files)
-      for (const StoredTensor &tensor : weights.index.tensors)
-        byName[tensor.name] = {rank, weights.file.get(), &tensor};
-    std::string sample;
-    uint64_t stride = divideCeil(byName.size(), kMaxTensors), index = 0;
-    for (const StoredSlice &slice : make_second_range(byName))
-      if (uint64_t size = slice.tensor->getByteSize(); index++ % stride == 0 || size <= 8)
-        sample +=
-            readPart(slice, size > kSampleBytes ? (size - kSampleBytes) / 2 : 0, kSampleBytes);
-    samples[rank] = utohexstr(xxh3_64bits(sample), /*LowerCase=*/true);
-  }
-  return samples;
 }
 
 } // namespace shardopt::checkpoint

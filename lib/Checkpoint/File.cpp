@@ -1,5 +1,7 @@
 #include "Checkpoint/File.h"
 
+#include "Support/Encoding.h"
+
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Errno.h"
 #include "llvm/Support/FileSystem.h"
@@ -62,7 +64,7 @@ Expected<std::unique_ptr<File>> File::open(StringRef path) {
 }
 
 Expected<std::unique_ptr<File>> File::create(StringRef path, uint64_t size) {
-  int flags = O_WRONLY | O_CLOEXEC;
+  int flags = O_RDWR | O_CLOEXEC;
   int descriptor = ::open(path.str().c_str(), flags | O_CREAT | O_EXCL, 0666);
   if (descriptor < 0)
     return makeSystemError("create the file");
@@ -143,7 +145,13 @@ Expected<std::string> readSmallFile(StringRef path, uint64_t limit) {
   if ((*file)->size() > limit)
     return createStringError("the file has " + Twine((*file)->size()) +
                              " bytes, and the limit for its kind is " + Twine(limit));
-  return (*file)->readString(0, (*file)->size());
+  Expected<std::string> bytes = (*file)->readString(0, (*file)->size());
+  if (!bytes)
+    return bytes;
+  auto text = decodeText(MemoryBuffer::getMemBuffer(*bytes, path));
+  if (!text)
+    return text.takeError();
+  return (*text)->getBuffer().str();
 }
 
 std::string joinPath(StringRef folder, const Twine &name) {

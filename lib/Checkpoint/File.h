@@ -58,7 +58,7 @@ private:
 /// "cannot <action>: <what errno says>".
 llvm::Error makeSystemError(const llvm::Twine &action);
 
-/// Reads a whole file of at most `limit` bytes.
+/// Reads a whole file of at most `limit` bytes. Text with a byte-order mark comes as plain UTF-8.
 llvm::Expected<std::string> readSmallFile(llvm::StringRef path, uint64_t limit);
 
 std::string joinPath(llvm::StringRef folder, const llvm::Twine &name);

@@ -1,10 +1,9 @@
 #include "Checkpoint/Folder.h"
 
+#include "Checkpoint/FileNames.h"
 #include "Checkpoint/Steps.h"
-#include "Checkpoint/StrategyFile.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
 
@@ -15,150 +14,48 @@ using namespace llvm;
 namespace shardopt::checkpoint {
 namespace {
 
-constexpr StringLiteral kIndexSuffix = ".safetensors.index.json";
+/// MindFormers keeps each step in a folder of its own, and the last finished one in this file.
+constexpr StringLiteral kLatestIteration = "latest_checkpointed_iteration.txt";
 
-bool isSafetensors(StringRef name) { return name.ends_with_insensitive(".safetensors"); }
-
-bool isPickle(StringRef name) {
-  return is_contained<StringRef>({".bin", ".pt", ".pth", ".pkl", ".pickle", ".distcp"},
-                                 sys::path::extension(name).lower());
+std::optional<int64_t> parseIterationName(StringRef name) {
+  uint32_t step = 0;
+  if (!name.consume_front("iteration_") || name.getAsInteger(10, step))
+    return std::nullopt;
+  return step;
 }
 
-/// Weights and strategies share the extension `.ckpt`.
-bool isWeights(StringRef folder, StringRef name) {
-  if (name.starts_with(".") || sys::fs::is_directory(joinPath(folder, name)))
-    return false;
-  if (!name.ends_with_insensitive(".ckpt"))
-    return isSafetensors(name) || name.ends_with(kIndexSuffix);
-  return !isStrategyFile(joinPath(folder, name));
+std::string getRealPath(StringRef path) {
+  SmallString<256> real;
+  return sys::fs::real_path(path, real) ? path.str() : std::string(real);
 }
 
-/// Whether `name`, which came from a file, stays inside the folder that it is joined to.
-bool staysInside(StringRef name) {
-  return !name.empty() && !name.starts_with("/") && name.find_first_of({"\\\0", 2}) == name.npos &&
-         !is_contained(split(name, '/'), "..");
+std::set<std::string> getAllSeries(const FileNamesByRank &names) {
+  std::set<std::string> series;
+  for (const std::vector<std::string> &files : make_second_range(names))
+    for (StringRef name : files)
+      series.insert(getSeries(name));
+  return series;
 }
-
-Message makeDamage(StringRef path, const Twine &text) {
-  return {Severity::Error, "bad-input", {path.str()}, text.str()};
-}
-
-/// Reads the files of one rank at one step.
-class RankReader {
-public:
-  explicit RankReader(StringRef folder) { rank.folder = folder; }
-
-  void read(ArrayRef<std::string> names) {
-    SmallVector<StringRef> indexes(
-        make_filter_range(names, [](StringRef name) { return name.ends_with(kIndexSuffix); }));
-    if (indexes.size() > 1)
-      return damage.push_back(makeDamage(rank.folder, "the folder has several indexes, '" +
-                                                          indexes[0] + "' and '" + indexes[1] +
-                                                          "'; give the path of one"));
-    if (!indexes.empty())
-      return readIndex(joinPath(rank.folder, indexes.front()));
-    for (StringRef name : names) {
-      // The same weights may be there in both formats.
-      if (isSafetensors(name) || !is_contained(names, sys::path::stem(name).str() + ".safetensors"))
-        readFile(name);
-    }
-    checkShardCount(names);
-  }
-
-  RankFiles rank;
-  std::vector<Message> damage;
-
-private:
-  void readFile(StringRef name) {
-    std::string path = joinPath(rank.folder, name);
-    WeightFile weights;
-    auto reader = name.ends_with_insensitive(".ckpt") ? readMindSporeCheckpoint : readSafetensors;
-    if (Error error = File::open(path).moveInto(weights.file))
-      return damage.push_back(makeDamage(path, toString(std::move(error))));
-    if (Error error = reader(*weights.file).moveInto(weights.index))
-      return damage.push_back(makeDamage(path, toString(std::move(error))));
-    for (const StoredTensor &tensor : weights.index.tensors)
-      if (auto [other, isNew] = fileOfTensor.try_emplace(tensor.name, name); !isNew) {
-        damage.push_back({Severity::Error,
-                          "overlap",
-                          {path},
-                          "'" + tensor.name + "' is stored both here and in '" + other->second +
-                              "', and their names tell no steps apart"});
-        damage.back().fix = "keep one checkpoint in the folder, or give the path of one file";
-        return;
-      }
-    rank.files.push_back(std::move(weights));
-  }
-
-  void readIndex(StringRef path) {
-    Expected<std::string> text = readSmallFile(path, kMaxJsonBytes);
-    std::set<std::string> listed, files;
-    auto readEntry = [&](StringRef tensor, const json::Value &value) -> Error {
-      StringRef file = value.getAsString().value_or("");
-      listed.insert(tensor.str());
-      if (!files.insert(file.str()).second || (staysInside(file) && linksStayInside(file)))
-        return Error::success();
-      return createStringError("it puts '" + tensor + "' in '" + file +
-                               "', which is outside its folder");
-    };
-    auto readMember = [&](StringRef key, StringRef value) -> Error {
-      return key == "weight_map" ? forEachJsonValue(value, readEntry) : Error::success();
-    };
-    if (Error error = text ? forEachJsonMember(*text, readMember) : text.takeError())
-      return damage.push_back(
-          makeDamage(path, "cannot use the index: " + toString(std::move(error))));
-    if (files.empty())
-      return damage.push_back(makeDamage(path, "the index has no 'weight_map'"));
-    for (StringRef file : files)
-      if (damage.size() < 100)
-        readFile(file);
-    if (!damage.empty())
-      return;
-    std::vector<std::string> absent;
-    for (const std::string &tensor : listed)
-      if (!fileOfTensor.contains(tensor))
-        absent.push_back(tensor);
-    if (!absent.empty())
-      damage.push_back({Severity::Error,
-                        "missing-tensor",
-                        {path.str()},
-                        "the index lists " + listTensors(absent) + ", which no shard has"});
-  }
-
-  /// A file may be a link, as in Hugging Face's cache. A folder on the way to it may not.
-  bool linksStayInside(StringRef file) const {
-    for (StringRef parent = sys::path::parent_path(file); !parent.empty();
-         parent = sys::path::parent_path(parent))
-      if (sys::fs::is_symlink_file(joinPath(rank.folder, parent)))
-        return false;
-    return true;
-  }
-
-  /// Shards say how many they are even without their index: `model-00001-of-00003`.
-  void checkShardCount(ArrayRef<std::string> names) {
-    std::map<size_t, size_t> found;
-    for (StringRef name : names)
-      if (size_t total = 0; !sys::path::stem(name).rsplit("-of-").second.getAsInteger(10, total))
-        ++found[total];
-    for (auto [total, count] : found)
-      if (count < total)
-        damage.push_back(makeDamage(rank.folder, "only " + Twine(count) + " of the " +
-                                                     Twine(total) + " shards are here"));
-  }
-
-  StringMap<std::string> fileOfTensor;
-};
 
 class FolderReader {
 public:
-  FolderReader(StringRef path, Problems &log) : log(log) { folder.path = path; }
+  FolderReader(StringRef path, StringRef wantedStep, Problems &log) : log(log), wanted(wantedStep) {
+    folder.path = path;
+  }
 
-  std::optional<Folder> read(StringRef wantedStep) {
-    if (!findFiles() || !chooseStep(wantedStep))
+  std::optional<Folder> read() {
+    if (!findFiles() || !chooseStep())
       return std::nullopt;
+    for (const Message &warning : warnings)
+      log.add(warning);
+    if (iteration)
+      folder.step = itostr(*iteration);
+    checkIterationFiles();
+    if (folder.damaged.empty() && sys::fs::is_directory(folder.path))
+      accountForFiles(folder, log);
     size_t errors = log.countErrors();
     readRecords();
-    if (log.countErrors() > errors && !folder.record)
+    if ((log.countErrors() > errors && !folder.record) || !findPieces(folder, log))
       return std::nullopt;
     return std::move(folder);
   }
@@ -179,7 +76,7 @@ private:
 
   void addRank(int64_t rank, StringRef path) {
     folders[rank] = path;
-    folder.rankFolders = folders.rbegin()->first + 1;
+    folder.namedRanks = folders.rbegin()->first + 1;
     for (const std::string &name : list(path)) {
       if (isWeights(path, name))
         names[rank].push_back(name);
@@ -196,7 +93,7 @@ private:
       StringRef parent = sys::path::parent_path(path);
       folders[0] = parent.empty() ? "." : parent;
       names[0] = {sys::path::filename(path).str()};
-      return !isPickle(path) || failOnPickle(path);
+      return isPickle(path) ? failOnPickle(path) : checkLoneFile() && findRanksByName();
     }
 
     size_t errors = log.countErrors();
@@ -216,7 +113,99 @@ private:
       addRank(0, path);
     if (log.countErrors() > errors)
       return false;
-    return !names.empty() || findFilesBelow(entries);
+    if (names.empty())
+      return findFilesBelow(entries);
+    return folder.hasRankFolders || findRanksByName();
+  }
+
+  /// A file that an index lists with others is only a part.
+  bool checkLoneFile() {
+    StringRef name = names[0].front();
+    for (const std::string &index :
+         expectedToOptional(listFolder(folders[0])).value_or(std::vector<std::string>())) {
+      if (!isIndex(index))
+        continue;
+      std::optional<WeightMap> map = expectedToOptional(readIndex(joinPath(folders[0], index)));
+      if (map && map->size() > 1 && map->contains(name.str()))
+        return fail(folder.path,
+                    "this is one of the " + Twine(map->size()) + " files that '" + index +
+                        "' lists",
+                    "give the folder");
+    }
+    return true;
+  }
+
+  /// Outside rank folders, files may be named for their ranks, or lie in the folder of one.
+  bool findRanksByName() {
+    std::string place = folders[0], real = getRealPath(place);
+    iteration = parseIterationName(sys::path::filename(real));
+    FileNamesByRank byRank;
+    size_t numbered = 0;
+    for (const std::string &name : names[0])
+      if (std::optional<FileRank> found = parseFileRank(name)) {
+        byRank[found->rank].push_back(name);
+        ++numbered;
+      }
+    // An adapter's folder may be named for the rank of its matrices.
+    std::optional<int64_t> own = parseRankName(sys::path::filename(real));
+    if (own && byRank.size() < 2 && !StringRef(names[0].front()).starts_with("adapter")) {
+      names = {{*own, names[0]}};
+      for (const std::string &name : list(sys::path::parent_path(real)))
+        folder.namedRanks = std::max(folder.namedRanks, parseRankName(name).value_or(0) + 1);
+    } else if (none_of(names[0], isIndex) && (numbered == names[0].size() || byRank.size() > 1)) {
+      std::string series = getSeries(byRank.begin()->second.front());
+      for (const std::string &name : list(place))
+        if (std::optional<FileRank> found = parseFileRank(name); found && getSeries(name) == series)
+          folder.namedRanks = std::max(folder.namedRanks, found->ranks);
+      names = std::move(byRank);
+    }
+    folder.namedRanks = std::max(folder.namedRanks, names.rbegin()->first + 1);
+    for (int64_t rank : make_first_range(names))
+      folders[rank] = place;
+    return folder.namedRanks <= kMaxRanks ||
+           fail(folder.path, "the limit is " + itostr(kMaxRanks) + " ranks");
+  }
+
+  /// In an iteration's folder, the model and the optimizer each say how many files they have.
+  void checkIterationFiles() {
+    std::map<std::string, std::pair<int64_t, std::set<int64_t>>> found;
+    for (const auto &[rank, files] : names)
+      for (StringRef name : files)
+        if (auto own = parseFileRank(name); own && own->form == FileRank::Form::Iteration) {
+          auto &[count, ranks] = found[sys::path::stem(name).drop_back(16).str()];
+          count = own->ranks;
+          ranks.insert(own->rank);
+        }
+    for (const auto &[series, files] : found)
+      for (int64_t rank : make_first_range(names))
+        if (rank < files.first && !files.second.contains(rank) && folder.ranks.erase(rank))
+          folder.damaged[rank].push_back(
+              {Severity::Error,
+               "missing-rank",
+               {folder.path},
+               "rank " + itostr(rank) + " lacks its file of '" + series + "'"});
+  }
+
+  /// The step that was asked for, else the last that MindFormers finished, else the last.
+  bool enterIteration(const std::map<int64_t, std::string> &iterations) {
+    std::string latest =
+        expectedToOptional(readSmallFile(joinPath(folder.path, kLatestIteration), 64)).value_or("");
+    int64_t step = iterations.rbegin()->first;
+    StringRef text = wanted.empty() ? StringRef(latest).trim() : wanted;
+    if (!text.empty() && (text.getAsInteger(10, step) || !iterations.contains(step)))
+      return fail(folder.path, "there is no step " + text + ", only " +
+                                   listNumbers(to_vector(make_first_range(iterations))));
+    if (wanted.empty() && step < iterations.rbegin()->first)
+      log.warning("incomplete-step", {folder.path},
+                  "taking step " + Twine(step) + ", which '" + kLatestIteration +
+                      "' names, and not step " + Twine(iterations.rbegin()->first));
+    return enter(iterations.at(step));
+  }
+
+  bool enter(StringRef path) {
+    folder.path = path;
+    folders.clear();
+    return findFiles();
   }
 
   bool failOnPickle(StringRef path) {
@@ -228,37 +217,85 @@ private:
     if (!pickle.empty())
       return failOnPickle(pickle);
     std::vector<std::string> candidates;
+    std::map<int64_t, std::string> iterations;
     bool isUnfinished = false;
     for (const std::string &name : entries) {
       std::string inner = joinPath(folder.path, name), first = joinPath(inner, "rank_0");
+      if (std::optional<int64_t> step = parseIterationName(name);
+          step && sys::fs::is_directory(inner))
+        iterations[*step] = inner;
       isUnfinished |= StringRef(name).starts_with(".unfinished-");
       if (name.front() != '.' && sys::fs::is_directory(first) &&
           any_of(list(first), [&](StringRef file) { return isWeights(first, file); }))
         candidates.push_back(inner);
     }
+    if (candidates.empty() && !iterations.empty())
+      return enterIteration(iterations);
     if (candidates.size() > 1)
       return fail(folder.path, "the folder holds several checkpoints: " + listNames(candidates),
                   "give one of them");
     if (candidates.empty())
       return fail(folder.path, isUnfinished ? "a conversion into this folder has not finished"
                                             : "the folder holds no .safetensors or .ckpt weights");
-    folder.path = candidates.front();
-    folders.clear();
-    return findFiles();
+    return enter(candidates.front());
   }
 
   void readStep(const Step &step, const FileNamesByRank &files) {
     folder.ranks.clear();
     folder.damaged.clear();
+    warnings.clear();
     folder.step = step.str();
     for (const auto &[rank, rankNames] : files) {
-      RankReader reader(folders[rank]);
-      reader.read(rankNames);
-      if (reader.damage.empty())
-        folder.ranks[rank] = std::move(reader.rank);
+      RankReading reading = readRank(folders[rank], rankNames, spares[rank]);
+      append_range(warnings, reading.warnings);
+      if (reading.damage.empty())
+        folder.ranks[rank] = std::move(reading.rank);
       else
-        folder.damaged[rank] = std::move(reader.damage);
+        folder.damaged[rank] = std::move(reading.damage);
     }
+  }
+
+  /// Steps hold the same tensors, and parts different ones, whatever their numbers look like. This
+  /// compares the last two on one rank.
+  bool areParts(const std::map<Step, FileNamesByRank> &steps) {
+    if (steps.size() < 2)
+      return false;
+    const auto &[last, before] = std::tie(*steps.rbegin(), *std::next(steps.rbegin()));
+    const auto &[rank, lastNames] = *last.second.begin();
+    if (!before.second.contains(rank) || getAllSeries(last.second) != getAllSeries(before.second))
+      return false;
+    RankReading late = readRank(folders[rank], lastNames);
+    RankReading early = readRank(folders[rank], before.second.at(rank));
+    if (!late.damage.empty() || !early.damage.empty())
+      return false;
+    std::set<StringRef> has = late.rank.getTensorNames(), had = early.rank.getTensorNames();
+    std::vector<std::string> lost;
+    for (StringRef name : had)
+      if (!has.contains(name))
+        lost.push_back(name.str());
+    if (2 * (had.size() - lost.size()) < std::min(has.size(), had.size()))
+      return true;
+    if (!lost.empty() && wanted.empty())
+      log.warning("missing-tensor", {folders[rank]},
+                  describe(last.first) + " lacks " + listTensors(lost) + ", which " +
+                      describe(before.first) + " has");
+    return false;
+  }
+
+  /// Whether the step that was read is an optimizer's file whose model is of another step, or is
+  /// no successor of the indexed model beside it.
+  bool lacksModel(const FileNamesByRank &files) const {
+    const auto &[first, rank] = *folder.ranks.begin();
+    std::set<StringRef> has = rank.getTensorNames();
+    for (StringRef name : make_filter_range(names.at(first), isIndex))
+      for (const auto &[file, tensors] :
+           expectedToOptional(readIndex(joinPath(rank.folder, name))).value_or(WeightMap()))
+        if (!is_contained(files.at(first), name) &&
+            none_of(tensors, [&](StringRef tensor) { return has.contains(tensor); }))
+          return true;
+    return getAllSeries(files) != getAllSeries(names) &&
+           all_of(make_second_range(folder.ranks),
+                  [](const RankFiles &rank) { return holdsOnlyState(rank.files); });
   }
 
   static std::string describe(const Step &step) {
@@ -267,9 +304,17 @@ private:
                : "step " + step.str() + (step.restart ? " of restart " + itostr(step.restart) : "");
   }
 
-  bool chooseStep(StringRef wanted) {
+  bool chooseStep() {
     std::map<Step, FileNamesByRank> steps = groupByStep(names);
-    if (!wanted.empty()) {
+    if (iteration || areParts(steps))
+      steps = {{Step(), names}};
+    // Beside several steps, nothing says which of them a file without one belongs to.
+    if (steps.contains(Step()) && count_if(make_second_range(steps), [&](const auto &files) {
+                                    return !includes(getAllSeries(steps[Step()]),
+                                                     getAllSeries(files));
+                                  }) == 1)
+      spares = steps[Step()];
+    if (!wanted.empty() && !(iteration && wanted == itostr(*iteration))) {
       std::vector<std::string> known;
       for (const auto &[step, files] : reverse(steps)) {
         known.push_back(describe(step));
@@ -281,10 +326,11 @@ private:
 
     std::vector<std::string> skipped;
     const std::pair<const Step, FileNamesByRank> *latestCommon = nullptr;
+    size_t withoutModel = 0;
     for (const auto &entry : reverse(steps)) {
       const auto &[step, files] = entry;
       // Files without a step are something else, such as the weights that training began from.
-      if (step.str().empty() && steps.size() > 1)
+      if (step.str().empty() && steps.size() > 1 + withoutModel)
         continue;
       std::vector<int64_t> lacking;
       for (int64_t rank : make_first_range(names))
@@ -296,6 +342,11 @@ private:
       }
       latestCommon = latestCommon ? latestCommon : &entry;
       readStep(step, files);
+      if (folder.damaged.empty() && lacksModel(files)) {
+        skipped.push_back(describe(step) + " does not hold the model");
+        ++withoutModel;
+        continue;
+      }
       if (folder.damaged.empty()) {
         if (!skipped.empty())
           log.warning("incomplete-step", {folder.path},
@@ -330,6 +381,8 @@ private:
 
   void readRecords() {
     std::map<int64_t, RankRecord> records;
+    if (!folder.hasRankFolders && names.size() > 1)
+      return;
     for (const auto &[rank, files] : folder.ranks) {
       std::string path = joinPath(files.folder, kRecordName);
       if (!sys::fs::exists(path))
@@ -343,6 +396,8 @@ private:
       }
       if (isAboutOtherFiles(*parsed, files))
         continue;
+      folder.recordedSamples[folder.hasRankFolders ? rank : parsed->rank] =
+          std::move(parsed->samples);
       records[rank] = std::move(*parsed);
       if (Error error =
               folder.record ? Error::success() : parseRecord(*text).moveInto(folder.record))
@@ -355,8 +410,8 @@ private:
       checkRecords(records);
     } else {
       // One rank's folder was given, and the others are missing from that.
-      auto node = folder.ranks.extract(0);
-      node.key() = records[0].rank;
+      auto node = folder.ranks.extract(folder.ranks.begin());
+      node.key() = records.begin()->second.rank;
       folder.ranks.insert(std::move(node));
     }
   }
@@ -393,24 +448,24 @@ private:
   }
 
   Problems &log;
+  StringRef wanted;
   Folder folder;
   std::map<int64_t, std::string> folders;
   /// Without the ranks whose folders hold no weights.
   FileNamesByRank names;
+  /// Files without a step, which may belong to the only step.
+  FileNamesByRank spares;
+  /// The step in the name of the folder.
+  std::optional<int64_t> iteration;
+  /// Those of the step that was read last.
+  std::vector<Message> warnings;
   std::string pickle;
 };
 
 } // namespace
 
-std::optional<int64_t> parseRankName(StringRef name) {
-  uint32_t rank = 0;
-  if (!name.consume_front_insensitive("rank") || name.ltrim("_-").getAsInteger(10, rank))
-    return std::nullopt;
-  return rank;
-}
-
 std::optional<Folder> Folder::open(StringRef path, StringRef step, Problems &log) {
-  return FolderReader(path, log).read(step);
+  return FolderReader(path, step, log).read();
 }
 
 } // namespace shardopt::checkpoint

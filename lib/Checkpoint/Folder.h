@@ -4,18 +4,19 @@
 // Finds the files of one checkpoint in a folder, and reads their headers.
 
 #include "Checkpoint/Problems.h"
+#include "Checkpoint/RankFiles.h"
 #include "Checkpoint/Record.h"
 
 namespace shardopt::checkpoint {
 
-struct WeightFile {
-  std::unique_ptr<File> file;
-  TensorIndex index;
-};
-
-struct RankFiles {
-  std::string folder;
-  std::vector<WeightFile> files;
+/// Where the slices lie, in a checkpoint whose files say so themselves.
+struct Pieces {
+  /// The file that says it, or else the folder.
+  std::string path;
+  /// The index of the first element of each stored tensor in its whole. The rest are strays.
+  llvm::DenseMap<const StoredTensor *, TensorShape> offsets;
+  /// The whole shapes, which PyTorch does not save.
+  std::map<std::string, TensorShape> shapes;
 };
 
 struct Folder {
@@ -31,8 +32,8 @@ struct Folder {
 
   std::string path;
   bool hasRankFolders = false;
-  /// One more than the highest rank that has a folder, even an empty one.
-  int64_t rankFolders = 1;
+  /// The fewest ranks that there can be, by the names of files and folders.
+  int64_t namedRanks = 1;
   /// The ranks that could be read.
   std::map<int64_t, RankFiles> ranks;
   /// The ranks that could not, with the reasons.
@@ -40,10 +41,19 @@ struct Folder {
   /// `2_100` (epoch and step), `100`, or empty.
   std::string step;
   std::optional<Record> record;
+  /// `RankRecord::samples` of each rank.
+  std::map<int64_t, std::string> recordedSamples;
+  std::optional<Pieces> pieces;
+  /// The paths of what lies beside the weights and holds no tensors, such as a tokenizer.
+  std::vector<std::string> otherFiles;
 };
 
-/// The number of a folder named `rank_N`.
-std::optional<int64_t> parseRankName(llvm::StringRef name);
+/// Sets `folder.pieces` if its files say where their slices lie. False after logging why not.
+bool findPieces(Folder &folder, Problems &log);
+
+/// Names every file in and beside the ranks that holds tensors and was not read, other steps aside,
+/// and sets `folder.otherFiles`.
+void accountForFiles(Folder &folder, Problems &log);
 
 } // namespace shardopt::checkpoint
 

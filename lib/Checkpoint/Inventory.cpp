@@ -1,5 +1,7 @@
 #include "Checkpoint/Inventory.h"
 
+#include "Checkpoint/Checks.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -61,6 +63,45 @@ bool seemsDeduplicated(const Inventory &inventory) {
   return someRankLacks && inventory.scheme.kind != Scheme::Kind::Record;
 }
 
+/// Finds state under words that we do not know: `shadow.fc.weight` or `fc.weight.slow` beside an
+/// `fc.weight` of the same shape. A prefix counts only if everything under it repeats a name.
+void inferState(Inventory &inventory) {
+  auto findOriginal = [&](const CheckpointTensor &tensor, StringRef name) -> CheckpointTensor * {
+    CheckpointTensor *other = inventory.find(name);
+    return other && !other->parameter &&
+                   other->stored.front().tensor->shape == tensor.stored.front().tensor->shape
+               ? other
+               : nullptr;
+  };
+  StringMap<std::vector<std::pair<CheckpointTensor *, CheckpointTensor *>>> byPrefix;
+  StringSet<> cells;
+  for (CheckpointTensor &tensor : inventory.tensors) {
+    if (tensor.parameter || tensor.isCounter())
+      continue;
+    StringRef name = tensor.name;
+    if (CheckpointTensor *original = findOriginal(tensor, getParentName(name)))
+      byPrefix[""].emplace_back(&tensor, original);
+    for (size_t dot = name.find('.'); dot != StringRef::npos; dot = name.find('.', dot + 1)) {
+      StringRef prefix = name.take_front(dot), rest = name.drop_front(dot + 1);
+      // Any layer may have a `weight` like that of the model itself.
+      CheckpointTensor *original = splitAtLayer(prefix) || rest == "weight" || rest == "bias"
+                                       ? nullptr
+                                       : findOriginal(tensor, rest);
+      if (original) {
+        byPrefix[prefix].emplace_back(&tensor, original);
+        break;
+      }
+      cells.insert(prefix);
+    }
+  }
+  for (const auto &[prefix, pairs] : byPrefix)
+    for (auto [state, parameter] : pairs)
+      if (prefix.empty() || !cells.contains(prefix)) {
+        state->parameter = parameter;
+        state->isParameterInferred = true;
+      }
+}
+
 void gatherTensors(Inventory &inventory) {
   for (const auto &[rank, files] : inventory.folder.ranks)
     for (const WeightFile &weights : files.files) {
@@ -73,6 +114,8 @@ void gatherTensors(Inventory &inventory) {
     }
   for (const auto &[name, parameter] : findStateParameters(to_vector(inventory.byName.keys())))
     inventory.find(name)->parameter = inventory.find(parameter);
+  inferState(inventory);
+  markQuantized(inventory);
 }
 
 /// The subjects, and after them the tied copies of `scheme` that the files lack.
@@ -153,7 +196,8 @@ std::vector<PlanSubject> Inventory::getSubjects() const {
   std::vector<PlanSubject> subjects;
   for (const CheckpointTensor &tensor : tensors) {
     size_t rank = findCommonestShape(tensor.stored).size();
-    subjects.push_back({tensor.name, static_cast<unsigned>(rank), !tensor.isCounter()});
+    subjects.push_back({tensor.name, static_cast<unsigned>(rank), !tensor.isCounter(),
+                        tensor.parameter ? StringRef(tensor.parameter->name) : ""});
   }
   return subjects;
 }
@@ -163,25 +207,35 @@ std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, boo
   auto inventory = std::make_unique<Inventory>();
   std::optional<Folder> folder = Folder::open(options.path, options.step, log);
   std::optional<Scheme> scheme;
-  if (!options.from.empty() && options.from != kUnsplit)
+  // One rank, given alone, is rank 0 of an unsplit layout.
+  if (folder && !folder->hasRankFolders && options.from == kUnsplit && folder->ranks.size() == 1 &&
+      folder->damaged.empty()) {
+    auto node = folder->ranks.extract(folder->ranks.begin());
+    node.key() = 0;
+    folder->ranks.insert(std::move(node));
+    folder->namedRanks = 1;
+    folder->recordedSamples.clear();
+  }
+  if (folder && folder->pieces) {
+    scheme = Scheme::getPieces(*folder);
+    if (!options.from.empty() && options.from != kUnsplit)
+      log.warning("record-mismatch", {options.from},
+                  "--from is not used, because the files say where their slices lie");
+  } else if (!options.from.empty() && options.from != kUnsplit) {
     scheme = Scheme::read(options.from, log);
-  else if (folder)
+  } else if (folder) {
     scheme = options.from.empty() ? Scheme::find(*folder, options.to, log)
-                                  : Scheme::getUnsplit(folder->rankFolders);
+                                  : Scheme::getUnsplit(folder->namedRanks);
+  }
   if (options.to == kUnsplit || (options.to.empty() && mends))
     inventory->target = Scheme::getUnsplit(1);
   else if (!options.to.empty())
-    inventory->target = options.to == options.from ? scheme : Scheme::read(options.to, log);
+    inventory->target = options.to == options.from && !(folder && folder->pieces)
+                            ? scheme
+                            : Scheme::read(options.to, log);
   if (!folder)
     return nullptr;
   inventory->folder = std::move(*folder);
-  // One rank's folder, given alone, is rank 0 of an unsplit layout.
-  if (auto &ranks = inventory->folder.ranks;
-      !inventory->folder.hasRankFolders && options.from == kUnsplit && !ranks.empty()) {
-    auto node = ranks.extract(ranks.begin());
-    node.key() = 0;
-    ranks.insert(std::move(node));
-  }
   if (scheme)
     inventory->scheme = std::move(*scheme);
   if (!scheme || !checkRankCount(*inventory, log) || inventory->folder.ranks.empty()) {
@@ -202,8 +256,11 @@ std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, boo
         matchSlices(tensor, *inventory, options, log);
   if (inventory->target)
     assignTarget(*inventory, options, log);
-  inventory->isDeduplicated =
-      !inventory->lacksLayout && (inventory->isDeduplicated || seemsDeduplicated(*inventory));
+  if (const std::optional<Pieces> &pieces = inventory->folder.pieces)
+    inventory->isDeduplicated = pieces->shapes.empty();
+  else
+    inventory->isDeduplicated =
+        !inventory->lacksLayout && (inventory->isDeduplicated || seemsDeduplicated(*inventory));
   if (inventory->isDeduplicated && !inventory->missingRanks.empty())
     inventory->hasAllNames = false;
   return inventory;
@@ -228,6 +285,8 @@ std::string makeReshardCommand(const CheckpointOptions &options, StringRef to, b
   addOption("from", options.from);
   addOption("to", to);
   addOption("step", options.step);
+  if (options.warnings.ignored.contains("identical-slices"))
+    addOption("ignore", "identical-slices");
   for (StringRef pattern : options.keepFirst)
     addOption("keep-first", pattern);
   return command + (options.allowMissing ? " --allow-missing" : "") + (refit ? " --refit" : "");

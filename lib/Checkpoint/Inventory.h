@@ -15,6 +15,7 @@ struct CheckpointTensor {
   llvm::StringRef getOriginalName() const {
     return source.tiedTo.empty() ? target.tiedTo : source.tiedTo;
   }
+  bool hasTarget() const { return isSound && !target.distributions.empty() && !target.isAtFault; }
   const Distribution &getDistribution() const { return source.distributions.front(); }
 
   std::string name;
@@ -33,6 +34,10 @@ struct CheckpointTensor {
   bool isSound = false;
   /// Whether nothing but the slices themselves told the shape.
   bool isShapeInferred = false;
+  /// Whether `parameter` comes from names and shapes that repeat, under a word that we do not know.
+  bool isParameterInferred = false;
+  /// A quantized weight, or the scales of its groups.
+  bool isQuantized = false;
 };
 
 inline constexpr llvm::StringLiteral kGiveLayout =
@@ -63,6 +68,8 @@ struct Inventory {
   bool isDeduplicated = false;
   /// No tensor can have vanished along with a rank.
   bool hasAllNames = true;
+  /// The whole shapes are those of the config.json in the folder.
+  bool isConfirmedByConfig = false;
 };
 
 llvm::ArrayRef<int64_t> findCommonestShape(llvm::ArrayRef<StoredSlice> slices);
@@ -71,8 +78,11 @@ llvm::ArrayRef<int64_t> findCommonestShape(llvm::ArrayRef<StoredSlice> slices);
 void matchSlices(CheckpointTensor &tensor, const Inventory &inventory,
                  const CheckpointOptions &options, Problems &log);
 
+/// The same for a checkpoint whose files say where their slices lie.
+void matchPieces(CheckpointTensor &tensor, const Pieces &pieces, Problems &log);
+
 /// Resolves each distribution of `listing`. False after logging its faults.
-bool resolveListing(Listing &listing, llvm::StringRef tensor, llvm::ArrayRef<int64_t> shape,
+bool resolveListing(Listing &listing, const CheckpointTensor &tensor, llvm::ArrayRef<int64_t> shape,
                     Problems &log);
 
 /// The `reshard` command that converts the checkpoint to the layout `to`, ready for a shell.

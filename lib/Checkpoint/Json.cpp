@@ -49,7 +49,6 @@ Expected<json::Value> parseJson(StringRef text) {
 
 Error forEachJsonMember(StringRef text, function_ref<Error(StringRef, StringRef)> visit) {
   constexpr size_t kMaxMembers = 500'000;
-  text.consume_front("\xEF\xBB\xBF");
   text = text.trim();
   if (!text.consume_front("{") || !text.consume_back("}"))
     return makeJsonError("expected a whole object");
@@ -95,7 +94,8 @@ std::optional<SmallVector<int64_t, 4>> getIntegers(const json::Value *value) {
   SmallVector<int64_t, 4> integers;
   for (const json::Value &item : *list) {
     std::optional<int64_t> integer = item.getAsInteger();
-    if (!integer)
+    // That would take 2.0 for an integer.
+    if (!integer || (*integer >= 0 && !item.getAsUINT64()))
       return std::nullopt;
     integers.push_back(*integer);
   }

@@ -10,10 +10,6 @@ using namespace llvm;
 namespace shardopt::checkpoint {
 namespace {
 
-bool hasTarget(const CheckpointTensor &tensor) {
-  return tensor.isSound && !tensor.target.distributions.empty() && !tensor.target.isAtFault;
-}
-
 const Distribution *findHolder(const Listing &listing, int64_t rank) {
   const auto *found =
       find_if(listing.distributions, [&](auto &each) { return each.isHeldBy(rank); });
@@ -36,83 +32,6 @@ std::optional<int64_t> findFirstMisfit(const Listing &had, const Listing &wanted
       return rank;
   }
   return std::nullopt;
-}
-
-/// The sizes of the fused segments of a dimension, in lowest terms. Empty if it has none.
-TensorShape getSegments(const Split &split) {
-  if (!split.getWeights().empty())
-    return TensorShape(split.getWeights());
-  bool isSegmented = !split.isWhole() && !split.getCuts().front().isAxis();
-  return TensorShape(isSegmented ? split.getCuts().front().size : 0, 1);
-}
-
-/// A pair whose dimensions run in step: a bias and its weight, or state and its parameter.
-void compareSegments(const CheckpointTensor &follower, const CheckpointTensor &leader,
-                     Listing CheckpointTensor::*side, Problems &log) {
-  const Distribution &own = (follower.*side).distributions.front();
-  const Distribution &other = (leader.*side).distributions.front();
-  ArrayRef<int64_t> shape = follower.transfer.shape, otherShape = leader.transfer.shape;
-  for (unsigned dim = 0; dim < shape.size(); ++dim)
-    for (unsigned otherDim = 0; otherDim < otherShape.size(); ++otherDim) {
-      const Split &split = own.layout[dim], &otherSplit = other.layout[otherDim];
-      bool inStep = shape == otherShape ? dim == otherDim
-                                        : shape.size() == 1 && shape[0] == otherShape[otherDim] &&
-                                              split.getAxes() == otherSplit.getAxes();
-      if (!inStep || split.isWhole() || otherSplit.isWhole() ||
-          getSegments(split) == getSegments(otherSplit))
-        continue;
-      Message *message = log.errorFor(
-          follower.name, "segment-mismatch", own.origin,
-          formatv("has the layout {0}, but '{1}' has {2}, so their fused segments end up in "
-                  "different orders",
-                  own.str(), leader.name, other.str()),
-          own.str() + other.str());
-      if (message) {
-        message->notes.push_back({other.origin, "the other layout comes from here"});
-        message->fix = "declare the same segments for both";
-      }
-      return;
-    }
-}
-
-/// What a layer of this name usually holds side by side.
-StringRef findFusedParts(StringRef name) {
-  for (StringRef part : split(name, '.')) {
-    if (part.contains_insensitive("qkv") || part == "c_attn" || part == "query_key_value" ||
-        part.equals_insensitive("w_pack") || part == "in_proj_weight")
-      return "Q, K and V";
-    if (part.contains("gate_up") || part == "w_gate_hidden" || part == "w13")
-      return "gate and up";
-  }
-  return "";
-}
-
-/// A plain cut of a fused weight moves the data faithfully, but its pieces are not what a rank
-/// computes with, and the shapes would never tell.
-void checkFusedName(const CheckpointTensor &tensor, Problems &log) {
-  StringRef parts = findFusedParts(tensor.name);
-  if (parts.empty() || tensor.parameter || !hasTarget(tensor))
-    return;
-  const Distribution &from = tensor.getDistribution(), &to = tensor.target.distributions.front();
-  ArrayRef<int64_t> shape = tensor.transfer.shape;
-  if (shape.empty())
-    return;
-  unsigned dim = max_element(shape) - shape.begin();
-  if (from.layout[dim].getCount() == to.layout[dim].getCount())
-    return;
-  for (const Distribution *side : {&from, &to}) {
-    if (side->layout[dim].isWhole() || !getSegments(side->layout[dim]).empty() ||
-        !side->origin.line)
-      continue;
-    LayoutSpec fused = side->spec;
-    auto &cuts = fused.dims[dim].cuts;
-    cuts.insert(cuts.begin(), {"", 0, parts.starts_with("Q") ? 3 : 2});
-    if (Message *message = log.addFor(
-            tensor.name, Severity::Warning, "undeclared-segments", side->origin,
-            "seems to fuse " + parts + ", but " + side->str() + " cuts it into contiguous pieces"))
-      message->fix = "if each rank computes with its share of every part, write " +
-                     spellPlanLayout(fused) + ", or segments(4|1|1) for unequal parts";
-  }
 }
 
 Message *reportMisfit(const CheckpointTensor &tensor, int64_t rank, Problems &log) {
@@ -158,6 +77,27 @@ Message *reportMisfit(const CheckpointTensor &tensor, int64_t rank, Problems &lo
   return message;
 }
 
+/// Says so where a tensor is split only because it looks like the state of another.
+void reportInferredState(const CheckpointTensor &state, const Inventory &inventory, Problems &log) {
+  for (Listing CheckpointTensor::*side : {&CheckpointTensor::source, &CheckpointTensor::target}) {
+    bool isSource = side == &CheckpointTensor::source;
+    if (!isSource && !(state.hasTarget() && state.parameter->hasTarget()))
+      return;
+    const Distribution &own = (state.*side).distributions.front();
+    if ((isSource ? inventory.scheme : *inventory.target).listings.contains(state.name) ||
+        own.countSlices() == 1 ||
+        own.origin.line != (state.parameter->*side).distributions.front().origin.line ||
+        own.origin.column != (state.parameter->*side).distributions.front().origin.column)
+      continue;
+    if (Message *message = log.addFor(state.name, Severity::Warning, "state-layout", own.origin,
+                                      "repeats the name and shape of '" + state.parameter->name +
+                                          "', so it is taken for its state and split like it",
+                                      getStateWord(state.name, state.parameter->name)))
+      message->fix = "to confirm or change that, give it a layout of its own in a plan";
+    return;
+  }
+}
+
 /// A tied copy that the files lack gets the original's data, and one that they have must equal it.
 void bindTie(CheckpointTensor &copy, const CheckpointTensor &original, Problems &log) {
   if (copy.stored.empty()) {
@@ -186,7 +126,7 @@ void resolveTargets(Inventory &inventory, Problems &log) {
     if (original && original != &tensor && original->isSound && !tensor.getOriginalName().empty() &&
         (tensor.isSound || tensor.stored.empty()))
       bindTie(tensor, *original, log);
-    if (!hasTarget(tensor))
+    if (!tensor.hasTarget())
       continue;
     if (tensor.target.shape && *tensor.target.shape != tensor.transfer.shape) {
       tensor.target.isAtFault = true;
@@ -198,22 +138,7 @@ void resolveTargets(Inventory &inventory, Problems &log) {
         message->fix = "check that --from is the layout under which the checkpoint was saved";
       continue;
     }
-    resolveListing(tensor.target, tensor.name, tensor.transfer.shape, log);
-  }
-}
-
-void checkSegments(const Inventory &inventory, Problems &log) {
-  for (const CheckpointTensor &tensor : inventory.tensors) {
-    checkFusedName(tensor, log);
-    StringRef stem = tensor.name;
-    const CheckpointTensor *leader = tensor.parameter;
-    if (!leader && stem.consume_back("bias"))
-      leader = inventory.find((stem + "weight").str());
-    if (!leader || !leader->isSound || !tensor.isSound)
-      continue;
-    compareSegments(tensor, *leader, &CheckpointTensor::source, log);
-    if (hasTarget(tensor) && hasTarget(*leader) && inventory.target->path != inventory.scheme.path)
-      compareSegments(tensor, *leader, &CheckpointTensor::target, log);
+    resolveListing(tensor.target, tensor, tensor.transfer.shape, log);
   }
 }
 
@@ -222,6 +147,10 @@ void checkState(const Inventory &inventory, Problems &log) {
     const CheckpointTensor *parameter = state.parameter;
     if (!parameter || !state.isSound || !parameter->isSound || state.isCounter() ||
         state.transfer.shape != parameter->transfer.shape)
+      continue;
+    if (state.isParameterInferred)
+      reportInferredState(state, inventory, log);
+    if (inventory.folder.pieces)
       continue;
     for (const SliceCopies &source : state.transfer.sources) {
       int64_t rank = source.copies.front().rank;
@@ -257,7 +186,7 @@ void checkAgainstRecord(const Inventory &inventory, Problems &log) {
       continue;
     Listing recorded = found->second;
     if (recorded.shape == tensor.transfer.shape &&
-        resolveListing(recorded, tensor.name, tensor.transfer.shape, log) &&
+        resolveListing(recorded, tensor, tensor.transfer.shape, log) &&
         !findFirstMisfit(recorded, tensor.source, tensor.transfer.shape, inventory.scheme.ranks))
       continue;
     const Distribution &written = recorded.distributions.front(), &read = tensor.getDistribution();
@@ -270,6 +199,9 @@ void checkAgainstRecord(const Inventory &inventory, Problems &log) {
 }
 
 void checkLoads(const Inventory &inventory, const CheckpointOptions &options, Problems &log) {
+  // The loaders of these formats cut the pieces anew.
+  if (inventory.folder.pieces)
+    return;
   int64_t had = inventory.scheme.ranks, wanted = inventory.target->ranks;
   std::string command = makeReshardCommand(options, options.to, options.refit);
   if (wanted > had)
@@ -278,7 +210,7 @@ void checkLoads(const Inventory &inventory, const CheckpointOptions &options, Pr
                       inventory.target->describe(), wanted))
         .fix = command;
   for (const CheckpointTensor &tensor : inventory.tensors) {
-    if (!hasTarget(tensor) || (tensor.source.isAnywhere && tensor.target.isAnywhere))
+    if (!tensor.hasTarget() || (tensor.source.isAnywhere && tensor.target.isAnywhere))
       continue;
     Listing source = tensor.stored.empty() ? Listing() : tensor.source;
     if (std::optional<int64_t> rank =

@@ -71,7 +71,8 @@ private:
       return tensor.getDistribution().isHeldBy(rank);
     });
     if (tensor.gaps.empty()) {
-      if (hasMissingHolder)
+      // Without its whole shape, a tensor that ends early looks whole.
+      if (hasMissingHolder && (!inventory.folder.pieces || tensor.source.shape))
         supplied.push_back(tensor.name);
       if (!tensor.source.isAnywhere && !lacking.empty() &&
           (!inventory.isDeduplicated || !stagesWithout.empty()))
@@ -79,12 +80,16 @@ private:
       return;
     }
     bool matters = any_of(tensor.gaps, [&](const Slice &gap) { return isNeeded(tensor, gap); });
+    if (inventory.folder.pieces)
+      lacking.clear();
     if (hasMissingHolder && (lacking.empty() || inventory.isDeduplicated)) {
       lost.push_back(&tensor);
       isLossNeeded |= matters;
     } else if (Message *message =
                    log.errorFor(tensor.name, "coverage-gap", position,
                                 "has a gap: no rank holds " + describeGaps(tensor))) {
+      if (inventory.folder.pieces)
+        return;
       message->notes.push_back(
           {tensor.getDistribution().origin,
            "its layout is " + tensor.getDistribution().str() +
@@ -142,12 +147,21 @@ private:
     std::vector<int64_t> ranks = inventory.missingRanks;
     erase_if(ranks, [&](int64_t rank) { return inventory.folder.damaged.contains(rank); });
     if (!ranks.empty()) {
-      last = &log.add(severity, "missing-rank", position,
-                      formatv("{0} of {1} {2} missing", listRanks(ranks), scheme.ranks,
-                              ranks.size() == 1 ? "is" : "are"));
+      // PyTorch's shards do not say how many ranks there were, only what they leave open.
+      const Folder &folder = inventory.folder;
+      bool areShards = folder.pieces && folder.pieces->shapes.empty();
+      last = &log.add(severity, areShards ? "coverage-gap" : "missing-rank", position,
+                      formatv("{0} of {1}{2} {3} missing{4}", listRanks(ranks),
+                              areShards ? "at least " : "", scheme.ranks,
+                              ranks.size() == 1 ? "is" : "are",
+                              folder.step.empty() ? "" : " at step " + folder.step));
       last->notes.push_back({{}, "the ranks are those of " + scheme.describe()});
     }
-    if (inventory.lacksLayout)
+    if (inventory.lacksLayout && !inventory.folder.hasRankFolders &&
+        inventory.folder.ranks.size() == 1)
+      last->fix = "give the folder that has all ranks; if this rank holds everything, pass --from "
+                  "unsplit";
+    else if (inventory.lacksLayout)
       last->fix = kGiveLayout;
     else
       explainLoss(*last);

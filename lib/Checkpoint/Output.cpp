@@ -1,6 +1,7 @@
 #include "Checkpoint/Output.h"
 
 #include "Checkpoint/Checks.h"
+#include "Checkpoint/FileNames.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -195,8 +196,9 @@ void Output::assignSlices() {
   }
 }
 
-std::map<std::string, std::string> Output::collectStrings() const {
+std::map<std::string, std::string> Output::collectStrings() {
   std::map<std::string, std::string> all;
+  std::set<std::string> differing;
   for (const RankFiles &rank : make_second_range(inventory.folder.ranks))
     for (const WeightFile &weights : rank.files) {
       std::map<std::string, std::string> own = weights.index.strings;
@@ -205,7 +207,15 @@ std::map<std::string, std::string> Output::collectStrings() const {
       else if (weights.index.format != format)
         own.try_emplace("format", "ms");
       all.merge(own);
+      for (const auto &[key, text] : own)
+        if (all[key] != text && key != "format")
+          differing.insert(key);
     }
+  if (!differing.empty())
+    log.warning("replica-mismatch", {inventory.folder.path},
+                "the files differ in their metadata " +
+                    listNames(std::vector(differing.begin(), differing.end())) +
+                    ", and the first one's is kept");
   return all;
 }
 
@@ -264,7 +274,7 @@ Error Output::writeWhole(StringRef path, StringRef contents) const {
   return (*file)->close(options.sync);
 }
 
-Error Output::createRank(Rank &rank, RankRecord rankRecord, StringRef recordBody) {
+Error Output::createRank(Rank &rank) {
   Expected<std::string> folder = staging->addFolder(getRankName(rank.number));
   if (!folder)
     return folder.takeError();
@@ -298,7 +308,6 @@ Error Output::createRank(Rank &rank, RankRecord rankRecord, StringRef recordBody
                            ? stem
                            : formatv("model-{0:d5}-of-{1:d5}", number + 1, rank.files.size());
     name += isCkpt ? ".ckpt" : ".safetensors";
-    rankRecord.files.push_back(name);
     weights.index.strings = strings;
     FileSkeleton skeleton = (isCkpt ? layOutMindSporeCheckpoint : layOutSafetensors)(weights.index);
     if (Error error = File::create(joinPath(*folder, name), skeleton.size).moveInto(weights.file))
@@ -317,12 +326,27 @@ Error Output::createRank(Rank &rank, RankRecord rankRecord, StringRef recordBody
   if (rank.files.size() > 1) {
     json::Value index = json::Object{{"metadata", json::Object{{"total_size", rankBytes}}},
                                      {"weight_map", std::move(weightMap)}};
-    if (Error error = writeWhole(joinPath(*folder, "model.safetensors.index.json"),
-                                 formatv("{0:2}\n", index).str()))
+    for (StringRef name : {kHuggingFaceIndex, kUnifiedIndex})
+      if (Error error = writeWhole(joinPath(*folder, name), formatv("{0:2}\n", index).str()))
+        return error;
+  }
+  return Error::success();
+}
+
+Error Output::finishRank(Rank &rank, RankRecord rankRecord, StringRef recordBody) {
+  StringRef folder = sys::path::parent_path(rank.files.front().file->getPath());
+  rankRecord.rank = rank.number;
+  rankRecord.samples =
+      sampleSlices(to_vector_of<const WeightFile *>(make_pointer_range(rank.files)));
+  for (WeightFile &weights : rank.files) {
+    rankRecord.files.emplace_back(sys::path::filename(weights.file->getPath()));
+    if (Error error = weights.file->close(options.sync))
       return error;
   }
-  rankRecord.rank = rank.number;
-  return writeWhole(joinPath(*folder, kRecordName), writeRecordHead(rankRecord) + recordBody.str());
+  if (Error error =
+          writeWhole(joinPath(folder, kRecordName), writeRecordHead(rankRecord) + recordBody.str()))
+    return error;
+  return options.sync ? syncFolder(folder) : Error::success();
 }
 
 bool Output::createFiles() {
@@ -335,25 +359,19 @@ bool Output::createFiles() {
                                       ", and the disk has " +
                                       formatBytes(static_cast<double>(space->available)) + " left"),
                     options.output);
-  RankRecord rankRecord;
-  rankRecord.sources = sampleRanks(inventory.folder);
-  std::string body = writeRecordBody(record);
   return all_of(ranks, [&](Rank &rank) {
-    return succeeds(createRank(rank, rankRecord, body),
-                    joinPath(options.output, getRankName(rank.number)));
+    return succeeds(createRank(rank), joinPath(options.output, getRankName(rank.number)));
   });
 }
 
 bool Output::publish() {
-  for (Rank &rank : ranks) {
-    std::string path = joinPath(options.output, getRankName(rank.number));
-    for (WeightFile &weights : rank.files)
-      if (!succeeds(weights.file->close(options.sync), path))
-        return false;
-    if (options.sync &&
-        !succeeds(syncFolder(sys::path::parent_path(rank.files.front().file->getPath())), path))
+  RankRecord rankRecord;
+  rankRecord.sources = sampleRanks(inventory.folder);
+  std::string body = writeRecordBody(record);
+  for (Rank &rank : ranks)
+    if (!succeeds(finishRank(rank, rankRecord, body),
+                  joinPath(options.output, getRankName(rank.number))))
       return false;
-  }
   for (const Rank &rank : ranks) {
     std::string name = getRankName(rank.number);
     if (!succeeds(staging->publish(name, options.overwrite), joinPath(options.output, name)))

@@ -38,8 +38,10 @@ private:
   void checkPlace();
   void assignSlices();
   void checkFormat();
-  std::map<std::string, std::string> collectStrings() const;
-  llvm::Error createRank(Rank &rank, RankRecord record, llvm::StringRef recordBody);
+  std::map<std::string, std::string> collectStrings();
+  llvm::Error createRank(Rank &rank);
+  /// Records what the rank holds, once its data is written.
+  llvm::Error finishRank(Rank &rank, RankRecord rankRecord, llvm::StringRef recordBody);
   llvm::Error writeWhole(llvm::StringRef path, llvm::StringRef contents) const;
   bool succeeds(llvm::Error error, llvm::StringRef path);
 

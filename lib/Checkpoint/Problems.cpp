@@ -48,6 +48,11 @@ std::string listTensors(ArrayRef<std::string> names) {
   return listNames(foldNames(SmallVector<StringRef>(names.begin(), names.end())), kMaxListed);
 }
 
+StringRef getStateWord(StringRef state, StringRef parameter) {
+  return state.ends_with(parameter) ? state.drop_back(parameter.size())
+                                    : state.substr(state.rfind('.'));
+}
+
 std::string listRanks(ArrayRef<int64_t> ranks) {
   return (ranks.size() == 1 ? "rank " : "ranks ") + listNumbers(ranks);
 }

@@ -38,6 +38,9 @@ private:
 /// Tensors by name, or by pattern if there are many.
 std::string listTensors(llvm::ArrayRef<std::string> names);
 
+/// What the name of optimizer state adds to that of its parameter: `adam_m.` or `.exp_avg`.
+llvm::StringRef getStateWord(llvm::StringRef state, llvm::StringRef parameter);
+
 /// "rank 3", "ranks 0, 2, 8..15".
 std::string listRanks(llvm::ArrayRef<int64_t> ranks);
 

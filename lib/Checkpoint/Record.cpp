@@ -112,8 +112,8 @@ struct RawRecord {
 };
 
 Expected<RawRecord> splitRecord(StringRef text) {
-  constexpr StringLiteral kHeadKeys[] = {"format", "version", "rank",   "ranks",
-                                         "step",   "files",   "sources"};
+  constexpr StringLiteral kHeadKeys[] = {"format", "version", "rank",    "ranks",
+                                         "step",   "files",   "sources", "samples"};
   RawRecord raw;
   if (Error error = forEachJsonMember(text, [&](StringRef key, StringRef value) -> Error {
         if (key == "layouts" || key == "tensors")
@@ -152,6 +152,7 @@ Expected<RankRecord> parseRankRecord(StringRef text) {
     for (const auto &[key, sample] : *sources)
       if (int64_t source = 0; !StringRef(key).getAsInteger(10, source))
         rank.sources[source] = sample.getAsString().value_or("");
+  rank.samples = raw->head.getString("samples").value_or("");
   std::string shared =
       (raw->head.getString("step").value_or("") + raw->layouts + raw->tensors).str();
   erase_if(shared, isSpace);
@@ -180,9 +181,9 @@ std::string writeRecordHead(const RankRecord &rank) {
   for (const auto &[source, sample] : rank.sources)
     sources[itostr(source)] = sample;
   return "{\n" + formatv("\"format\": \"{0}\",\n\"version\": {1},\n\"rank\": {2},\n"
-                         "\"files\": {3},\n\"sources\": {4},\n",
+                         "\"files\": {3},\n\"sources\": {4},\n\"samples\": \"{5}\",\n",
                          kFormatName, kVersion, rank.rank, json::Value(json::Array(rank.files)),
-                         json::Value(std::move(sources)))
+                         json::Value(std::move(sources)), rank.samples)
                      .str();
 }
 

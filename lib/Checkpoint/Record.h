@@ -34,6 +34,8 @@ struct RankRecord {
   /// A sample of each source rank that the conversion read. Ranks that disagree on one were
   /// converted from different data.
   std::map<int64_t, std::string> sources;
+  /// A hash of a sample of each slice as it was written, in the order of their names.
+  std::string samples;
   /// A hash of the `Record`. It is computed on reading.
   uint64_t signature = 0;
 };

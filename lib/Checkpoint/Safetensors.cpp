@@ -63,6 +63,17 @@ static Expected<StoredTensor> readEntry(const json::Value &value, uint64_t dataS
   return StoredTensor{"", std::move(*type), std::move(*shape), {extent}};
 }
 
+static Error readOffsets(StringRef text, TensorIndex &index) {
+  return forEachJsonValue(text, [&](StringRef name, const json::Value &value) -> Error {
+    const json::Object *entry = value.getAsObject();
+    std::optional<TensorShape> offset = getIntegers(entry ? entry->get("saved_offsets") : nullptr);
+    if (!offset || !countElements(*offset))
+      return createStringError("'" + name + "' has no valid 'saved_offsets'");
+    index.offsets[name.str()] = *offset;
+    return Error::success();
+  });
+}
+
 static Error readMetadata(const json::Value &value, TensorIndex &index) {
   if (value.getAsNull())
     return Error::success();
@@ -73,14 +84,16 @@ static Error readMetadata(const json::Value &value, TensorIndex &index) {
     std::optional<StringRef> text = entry.getAsString();
     if (!text)
       return createStringError("the metadata '" + StringRef(key) + "' is not a string");
-    // These two describe this very file, so they must not be copied on.
+    // These describe this very file, so they must not be copied on.
     uint32_t checksum = 0;
     if (key == "crc_num" && !text->getAsInteger(10, checksum))
       index.checksum = checksum;
     else if (key == "remove_redundancy")
       index.deduplicated = text->equals_insensitive("true");
-    else
+    else if (key != "DCP_SHARDING_INFO" && key != "DCP_VERSION")
       index.strings[key.str()] = *text;
+    if (Error error = key == "DCP_SHARDING_INFO" ? readOffsets(*text, index) : Error::success())
+      return error;
   }
   return Error::success();
 }
@@ -110,6 +123,8 @@ Expected<TensorIndex> readSafetensors(const ByteSource &file) {
   Expected<std::string> header = readHeader(file, dataStart);
   if (!header)
     return header.takeError();
+  if (StringRef(*header).starts_with("\xEF\xBB\xBF"))
+    return createStringError("the header starts with a byte-order mark, which the format forbids");
   TensorIndex index;
   StringSet<> names;
   auto readMember = [&](StringRef name, const json::Value &value) -> Error {
@@ -126,6 +141,11 @@ Expected<TensorIndex> readSafetensors(const ByteSource &file) {
   };
   if (Error error = forEachJsonValue(*header, readMember))
     return createStringError("the header is corrupt: " + toString(std::move(error)));
+  for (const StoredTensor &tensor : index.tensors)
+    if (auto found = index.offsets.find(tensor.name);
+        found != index.offsets.end() && found->second.size() != tensor.shape.size())
+      return createStringError("the header is corrupt: the 'saved_offsets' of '" + tensor.name +
+                               "' do not fit its shape");
   stable_sort(index.tensors, [](const StoredTensor &a, const StoredTensor &b) {
     return std::tie(a.extents[0].offset, a.extents[0].size) <
            std::tie(b.extents[0].offset, b.extents[0].size);

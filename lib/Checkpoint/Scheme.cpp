@@ -39,9 +39,9 @@ std::optional<Scheme> fromPlan(StringRef path, Problems &log) {
   // A file that cannot be read is left to the plan reader to report.
   auto text = sys::fs::is_regular_file(path) ? expectedToOptional(readTextFile(path, kMaxPlanBytes))
                                              : std::nullopt;
-  std::optional<Plan> plan = text && config::isConfig((*text)->getBuffer())
-                                 ? config::readCheckpointPlan((*text)->getBuffer(), path, log)
-                                 : readPlan(path, log);
+  bool isConfig = text && config::isConfig((*text)->getBuffer());
+  std::optional<Plan> plan =
+      isConfig ? config::readCheckpointPlan((*text)->getBuffer(), path, log) : readPlan(path, log);
   if (!plan || plan->isIncomplete)
     return std::nullopt;
   if (!plan->mesh) {
@@ -68,6 +68,7 @@ std::optional<Scheme> fromPlan(StringRef path, Problems &log) {
     return std::nullopt;
   }
   scheme.plan = std::move(plan);
+  scheme.isFromConfig = isConfig;
   return scheme;
 }
 
@@ -306,6 +307,13 @@ Scheme Scheme::getUnsplit(int64_t ranks) {
   return scheme;
 }
 
+Scheme Scheme::getPieces(const Folder &folder) {
+  Scheme scheme = makeScheme(Kind::Pieces, folder.pieces->path, folder.namedRanks);
+  for (const auto &[name, shape] : folder.pieces->shapes)
+    scheme.listings[name] = {{getWhole(scheme, shape.size())}, shape, "", /*isAnywhere=*/true};
+  return scheme;
+}
+
 std::optional<Scheme> Scheme::read(StringRef path, Problems &log) {
   if (isStrategyFile(path))
     return StrategyMerger(log).merge({path.str()}, path);
@@ -336,7 +344,7 @@ std::optional<Scheme> Scheme::find(const Folder &folder, StringRef target, Probl
   if (folder.record)
     return fromRecord(*folder.record, folder.path);
   std::vector<std::string> files;
-  if (folder.hasRankFolders)
+  if (folder.hasRankFolders || folder.namedRanks > 1)
     files = findStrategiesNear(folder);
   auto isTarget = [&](StringRef file) {
     return sys::fs::equivalent(file, target) ||
@@ -344,12 +352,12 @@ std::optional<Scheme> Scheme::find(const Folder &folder, StringRef target, Probl
   };
   // The target is the checkpoint's own layout only if nothing else is. A lone rank_0 beside it is
   // an unsplit checkpoint.
-  if (folder.rankFolders == 1 && any_of(files, isTarget))
+  if (folder.namedRanks == 1 && any_of(files, isTarget))
     files.clear();
   if (!all_of(files, isTarget))
     erase_if(files, isTarget);
   if (files.empty())
-    return getUnsplit(folder.rankFolders);
+    return getUnsplit(folder.namedRanks);
   StringRef parent = sys::path::parent_path(files.front());
   bool isSet = files.size() > 1 && sys::path::filename(parent).contains_insensitive("strateg") &&
                sys::path::parent_path(files.back()) == parent;
@@ -364,6 +372,8 @@ std::vector<Listing> Scheme::assign(ArrayRef<PlanSubject> subjects, bool isCompl
       map_to_vector(subjects, [](const PlanSubject &subject) { return subject.name; }));
   std::vector<Listing> result;
   for (const PlanSubject &subject : subjects) {
+    if (!subject.parameter.empty())
+      parameters[subject.name] = subject.parameter;
     auto found = listings.find(subject.name);
     bool follows = found == listings.end() && parameters.contains(subject.name);
     if (follows)
@@ -394,16 +404,22 @@ std::vector<Listing> Scheme::assign(ArrayRef<PlanSubject> subjects, bool isCompl
 std::vector<std::string> Scheme::findAbsent(const StringSet<> &present) const {
   SmallVector<StringRef> names(make_first_range(listings));
   StringMap<StringRef> parameters = findStateParameters(names);
+  auto getWord = [&](StringRef name) { return getStateWord(name, parameters.lookup(name)); };
+  StringSet<> savedWords;
+  for (StringRef name : parameters.keys())
+    if (present.contains(name))
+      savedWords.insert(getWord(name));
   std::vector<std::string> absent;
   for (StringRef name : names)
-    if (!present.contains(name) && (kind == Kind::Record || !parameters.contains(name)))
+    if (!present.contains(name) &&
+        (kind == Kind::Record || !parameters.contains(name) || savedWords.contains(getWord(name))))
       absent.push_back(name.str());
   return absent;
 }
 
 std::string Scheme::describe() const {
   static constexpr StringLiteral kNouns[] = {"an unsplit layout", "the plan ", "the strategy ",
-                                             "the layout recorded in "};
+                                             "the layout recorded in ", "the layout recorded in "};
   return kNouns[static_cast<int>(kind)].str() + path;
 }
 

@@ -11,10 +11,12 @@ inline constexpr llvm::StringLiteral kUnsplit = "unsplit";
 
 /// The layout of a whole checkpoint, wherever it was read from.
 struct Scheme {
-  enum class Kind : uint8_t { Unsplit, Plan, Strategy, Record };
+  enum class Kind : uint8_t { Unsplit, Plan, Strategy, Record, Pieces };
 
   /// Every one of `ranks` holds everything.
   static Scheme getUnsplit(int64_t ranks);
+  /// For a folder with `pieces`, which have no layout: any rank may hold any part.
+  static Scheme getPieces(const Folder &folder);
   /// Reads a plan, a strategy, a folder of strategies, or the record of another checkpoint.
   /// These two return nothing after logging why.
   static std::optional<Scheme> read(llvm::StringRef path, Problems &log);
@@ -27,9 +29,12 @@ struct Scheme {
   std::vector<Listing> assign(llvm::ArrayRef<PlanSubject> subjects, bool isComplete,
                               Problems &log) const;
 
-  /// The tensors that the layout names and calls for, but `present` lacks. State may be left out
-  /// of a checkpoint, except of one that we wrote.
+  /// The tensors that the layout names and calls for, but `present` lacks. A whole kind of state
+  /// may be left out of a checkpoint, except of one that we wrote.
   std::vector<std::string> findAbsent(const llvm::StringSet<> &present) const;
+
+  /// Whether it comes from knowledge of the model, so that a plain cut of a fused weight is meant.
+  bool knowsParts() const { return isFromConfig || (kind != Kind::Plan && kind != Kind::Strategy); }
 
   /// "the plan tp.yaml", for messages.
   std::string describe() const;
@@ -40,6 +45,7 @@ struct Scheme {
   /// The pipeline axis; of size 1 if there is none.
   Cut stageAxis;
   std::optional<Plan> plan;
+  bool isFromConfig = false;
   /// By exact name, for a strategy or a record.
   Listings listings;
   /// A mesh of `ranks` devices, for what has no mesh of its own.

@@ -37,7 +37,7 @@ public:
   void run() {
     sortHolders();
     if (tensor.source.isAtFault || !checkTypes() || !findShape() ||
-        !resolveListing(tensor.source, tensor.name, transfer.shape, log))
+        !resolveListing(tensor.source, tensor, transfer.shape, log))
       return;
     tensor.isSound = true;
     std::vector<std::vector<SliceCopies>> found(distributions.size());
@@ -115,7 +115,7 @@ private:
     }
     if (!shape) {
       Listing unsized = {{distributions[index < holders.size() ? index : 0]}};
-      if (!resolveListing(unsized, tensor.name, TensorShape(sliceShape.size(), kDynamicSize), log))
+      if (!resolveListing(unsized, tensor, TensorShape(sliceShape.size(), kDynamicSize), log))
         return false;
       const Distribution &distribution = unsized.distributions.front();
       tensor.isShapeInferred = !distribution.isPadded();
@@ -280,16 +280,26 @@ ArrayRef<int64_t> findCommonestShape(ArrayRef<StoredSlice> slices) {
 
 void matchSlices(CheckpointTensor &tensor, const Inventory &inventory,
                  const CheckpointOptions &options, Problems &log) {
-  TensorMatcher(tensor, inventory, options, log).run();
+  if (inventory.folder.pieces)
+    matchPieces(tensor, *inventory.folder.pieces, log);
+  else
+    TensorMatcher(tensor, inventory, options, log).run();
 }
 
-bool resolveListing(Listing &listing, StringRef tensor, ArrayRef<int64_t> shape, Problems &log) {
+bool resolveListing(Listing &listing, const CheckpointTensor &tensor, ArrayRef<int64_t> shape,
+                    Problems &log) {
   for (Distribution &distribution : listing.distributions)
     for (const LayoutFault &fault : distribution.resolve(shape)) {
       listing.isAtFault = true;
-      Message *message = log.errorFor(tensor, fault.getRule(), distribution.origin, fault.message);
+      Message *message =
+          log.errorFor(tensor.name, fault.getRule(), distribution.origin, fault.message);
       if (!message || fault.kind != LayoutFault::Indivisible || fault.dim < 0)
         continue;
+      // Padding would move the scales away from their groups.
+      if (tensor.isQuantized) {
+        message->fix = "choose a degree that divides it";
+        continue;
+      }
       LayoutSpec padded = distribution.spec;
       padded.dims[fault.dim].padding = 1;
       SmallVector<LayoutFault> left;

@@ -1,5 +1,7 @@
 #include "Checkpoint/Steps.h"
 
+#include "Checkpoint/FileNames.h"
+
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Path.h"
@@ -50,6 +52,8 @@ struct ParsedName {
 ParsedName parseName(int64_t rank, StringRef name) {
   ParsedName parsed = {rank, name};
   StringRef stem = sys::path::stem(name), rest = stem;
+  if (std::optional<FileRank> own = parseFileRank(name); own && own->form != FileRank::Form::Plain)
+    return parsed;
   rest.consume_back("_breakpoint");
   if (consumeLastNumber(rest, "_", parsed.step.step) &&
       consumeLastNumber(rest, "-", parsed.step.epoch)) {

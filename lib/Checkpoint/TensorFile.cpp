@@ -6,6 +6,7 @@
 #include "llvm/Support/Endian.h"
 
 #include <cmath>
+#include <zlib.h>
 
 using namespace llvm;
 
@@ -49,6 +50,8 @@ static constexpr KnownType kKnownTypes[] = {
     {"U64", "UInt64", 64, Encoding::Unsigned},
     {"F8_E4M3", "", 8, Encoding::Float, APFloat::S_Float8E4M3FN},
     {"F8_E5M2", "", 8, Encoding::Float, APFloat::S_Float8E5M2},
+    {"F8_E4M3FNUZ", "", 8, Encoding::Float, APFloat::S_Float8E4M3FNUZ},
+    {"F8_E5M2FNUZ", "", 8, Encoding::Float, APFloat::S_Float8E5M2FNUZ},
     {"F8_E8M0", "", 8, Encoding::Float, APFloat::S_Float8E8M0FNU},
     {"F4", "", 4, Encoding::Opaque},
     {"F6_E2M3", "", 6, Encoding::Opaque},
@@ -83,6 +86,15 @@ Expected<ElementType> ElementType::get(FileFormat format, StringRef name, int64_
     return createStringError("has " + Twine(bytes) + " bytes of data, but its " + Twine(elements) +
                              " elements of " + name + " take " + Twine(divideCeil(bits, 8)));
   return type;
+}
+
+bool ElementType::isKnown() const {
+  return findKnownType(FileFormat::Safetensors, getName()) != nullptr;
+}
+
+bool ElementType::isFloat() const {
+  return isKnown() &&
+         findKnownType(FileFormat::Safetensors, getName())->encoding == Encoding::Float;
 }
 
 static double decode(const KnownType &type, uint64_t raw) {
@@ -155,6 +167,17 @@ Error StoredTensor::write(const File &file, uint64_t offset, ArrayRef<char> data
                      [&](uint64_t at, ArrayRef<char> part) { return file.write(at, part); });
 }
 
+/// By doubling, since `count` may be huge.
+static uint32_t addZerosToChecksum(uint32_t checksum, uint64_t count) {
+  uLong zeros = llvm::crc32(ArrayRef<uint8_t>{0}), result = checksum;
+  for (z_off_t length = 1; count > 0; count /= 2, length *= 2) {
+    if (count % 2)
+      result = crc32_combine(result, zeros, length);
+    zeros = crc32_combine(zeros, zeros, length);
+  }
+  return static_cast<uint32_t>(result);
+}
+
 Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &index) {
   uint32_t checksum = 0;
   std::vector<char> buffer(std::min<uint64_t>(file.size(), 1 << 20));
@@ -163,7 +186,7 @@ Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &in
       auto part = MutableArrayRef(buffer).take_front(extent.size - done);
       if (Error error = file.read(extent.offset + done, part))
         return error;
-      checksum = crc32(checksum, arrayRefFromStringRef(toStringRef(part)));
+      checksum = llvm::crc32(checksum, arrayRefFromStringRef(toStringRef(part)));
     }
     return Error::success();
   };
@@ -173,13 +196,23 @@ Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &in
       return error;
     return checksum;
   }
-  std::map<StringRef, Extent> byName;
+  std::map<StringRef, const StoredTensor *> byName;
   for (const StoredTensor &tensor : index.tensors)
-    byName[tensor.name] = tensor.extents.front();
-  for (auto [name, extent] : byName) {
-    checksum = crc32(checksum, arrayRefFromStringRef(name));
-    if (Error error = add(extent))
+    byName[tensor.name] = &tensor;
+  for (auto [name, tensor] : byName) {
+    checksum = llvm::crc32(checksum, arrayRefFromStringRef(name));
+    // MindSpore hashes Python's bytes(array), which for an integer scalar n is n zeros.
+    StringRef type = tensor->type.safetensorsName;
+    if (tensor->shape.empty() && tensor->type.isKnown() && (type[0] == 'I' || type[0] == 'U')) {
+      char value[8] = {};
+      if (Error error = tensor->read(file, 0, {value, tensor->getByteSize()}))
+        return error;
+      constexpr uint64_t kMaxCount = uint64_t{1} << 60;
+      checksum =
+          addZerosToChecksum(checksum, std::min(support::endian::read64le(value), kMaxCount));
+    } else if (Error error = add(tensor->extents.front())) {
       return error;
+    }
   }
   return checksum;
 }

@@ -42,6 +42,8 @@ struct ElementType {
   llvm::StringRef getName() const {
     return safetensorsName.empty() ? mindSporeName : safetensorsName;
   }
+  bool isKnown() const;
+  bool isFloat() const;
   /// Nothing unless this is a type of real numbers in whole bytes. A NaN is
   /// infinitely far from everything else.
   std::optional<double> findLargestDifference(const char *a, const char *b, size_t bytes) const;
@@ -79,6 +81,8 @@ struct TensorIndex {
   std::optional<uint32_t> checksum;
   /// The file says that each slice was saved by one of its holders only.
   bool deduplicated = false;
+  /// Where each tensor starts in its whole, as PyTorch's distributed checkpoints say.
+  std::map<std::string, TensorShape> offsets;
 };
 
 /// A file to write, without its tensor data.

@@ -88,7 +88,8 @@ static bool isStateWord(StringRef word) {
       "fp32_params",  "grad_accumulation", "lamb_m",         "lamb_v",     "max_exp_avg_sq",
       "mean_grad",    "mean_square",       "moment1",        "moment2",    "moments",
       "momentum_buf", "momentum_buffer",   "muon_m",         "square_avg", "vhat"};
-  return is_contained(kWords, word);
+  // MindFormers' PmaAdamW ends the word with the name of its average.
+  return is_contained(kWords, word) || word.starts_with("pma_weight_");
 }
 
 /// Words that optimizers use, and a model might too.

@@ -143,6 +143,8 @@ std::vector<PlanAssignment> PlanMatcher::matchParameters(ArrayRef<PlanSubject> s
   StringMap<StringRef> owners = findStateParameters(names);
   SetVector<StringRef> distinct;
   for (const PlanSubject &subject : subjects) {
+    if (!subject.parameter.empty())
+      owners[subject.name] = subject.parameter;
     distinct.insert(owners.contains(subject.name) ? owners[subject.name] : subject.name);
   }
   parameterNames = distinct.getArrayRef();

@@ -17,6 +17,8 @@ struct PlanSubject {
   unsigned rank = 0;
   /// Step counters and the like belong to every stage, so the plan need not place them.
   bool needsStage = true;
+  /// The parameter whose state this is, if more than its name shows that.
+  llvm::StringRef parameter = {};
 };
 
 struct PlanAssignment {

@@ -46,6 +46,22 @@ def test_each_host_writes_its_ranks(source, tmp_path, weights):
         checkpoint.reshard(source, out, **options)
 
 
+def test_every_option_takes_effect(tmp_path, weights):
+    steps = [f"0-2/net-1_{step} weight 2x2 range(r%2*4+{step}, r%2*4+{step}+4)" for step in (0, 1)]
+    (tmp_path / "spec").write_text("\n".join([*steps, "0-2/net-1_0 adam_m.weight 4x2 range(8)"]))
+    source, out = tmp_path / "source", tmp_path / "out"
+    weights("make", source, tmp_path / "spec")
+    options = {"from_": PLAN, "step": "1_0", "refit": True, "allow_missing": True, "threads": 1}
+    assert not checkpoint.check(source, **options, werror=True)
+    assert not checkpoint.check(source, **options, werror=["missing-rank"])
+    assert checkpoint.check(source, **options, werror=True, ignore=["missing-rank"])
+    checkpoint.reshard(source, out, format="ckpt", **options)
+    assert (out / "rank_0/model_rank_0-1_0.ckpt").exists()
+    checkpoint.reshard(source, out, max_file_size=32, overwrite=True, sync=True, **options)
+    assert len(list(out.glob("rank_0/*-of-00002.safetensors"))) == 2
+    assert weights("show", out).count("weight [4, 2] 0 1 2 3 4 5 6 7 ;") == 2
+
+
 def test_an_exception_cancels_and_leaves_nothing(source, tmp_path):
     def interrupt(done, total):
         raise KeyboardInterrupt

@@ -41,7 +41,7 @@ def stop_at_first_progress(number):
     except BlockingIOError:
         os.set_blocking(terminal, True)
     process = subprocess.Popen(command, stderr=terminal)
-    while not list(output.glob(".unfinished-*/rank_1/.shard-layout.json")):
+    while not list(output.glob(".unfinished-*/rank_1/model.safetensors")):
         assert process.poll() is None
     process.send_signal(number)
     os.close(terminal)

@@ -11,7 +11,7 @@ from pathlib import Path
 import mindspore as ms
 import numpy as np
 from huggingface_hub import hf_hub_download
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 work = Path(sys.argv[1])
 work.mkdir(parents=True)
@@ -53,6 +53,52 @@ def check_large_tensor():
     assert filecmp.cmp(written, work / "large.ckpt", shallow=False)
 
 
+def is_refused(path, *options):
+    return subprocess.run(["shard-ckpt", "check", path, *options]).returncode == 1
+
+
+def check_scalars_under_a_crc():
+    numbers = {"epoch_num": 3, "step_num": 100_000_003, "zero": 0, "rate": 0.5, "flag": True}
+    tensors = [{"name": "w", "data": ms.Tensor(np.arange(4, dtype=np.int32))}]
+    for kind in "ckpt", "safetensors":
+        path = work / f"crc.{kind}"
+        ms.save_checkpoint(tensors, str(path), format=kind, crc_check=True, append_dict=numbers)
+        written = reshard(path, f"crc_{kind}") / f"rank_0/model.{kind}"
+        assert_same(load_with_mindspore(written), load_with_mindspore(path))
+
+
+def check_unified_folder():
+    strategy = str(samples / "dp2mp4_strategy.ckpt")
+    rng = np.random.default_rng(0)
+    whole = {
+        name: rng.random([16] * len(layout.tensor_map[0].dim), np.float32)
+        for name, layout in ms.parallel.build_searched_strategy(strategy).items()
+    }
+    whole["loss_scale"] = np.float32([1024])
+    save_file(whole, work / "whole.safetensors")
+    ranks = reshard(work / "whole.safetensors", "ranks", "--to", strategy)
+    for record in ranks.glob("*/.shard-layout.json"):
+        record.unlink()
+    ms.parallel.unified_safetensors(str(ranks), strategy, str(work / "unified"), max_process_num=1)
+    merged = reshard(work / "unified", "from_unified", "--werror")
+    assert_same(load_file(merged / "rank_0/model.safetensors"), whole)
+    (work / "unified/part0.safetensors").unlink()
+    assert is_refused(work / "unified")
+
+    shards = reshard(merged, "unified_by_us", "--max-file-size=4KB") / "rank_0"
+    ms.parallel.load_distributed_checkpoint(
+        None,
+        predict_strategy=strategy,
+        format="safetensors",
+        unified_safetensors_dir=str(shards),
+        dst_safetensors_dir=str(work / "loaded"),
+        rank_id=3,
+    )
+    expected = load_file(ranks / "rank_3/model.safetensors")
+    del expected["loss_scale"]
+    assert_same(load_file(next(work.glob("loaded/rank_3/*.safetensors"))), expected)
+
+
 def check_gpt2():
     path = hf_hub_download("openai-community/gpt2", "model.safetensors")
     whole = load_file(path)
@@ -81,5 +127,7 @@ def check_gpt2():
 
 
 check_types()
+check_scalars_under_a_crc()
+check_unified_folder()
 check_large_tensor()
 check_gpt2()

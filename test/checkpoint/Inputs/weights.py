@@ -29,16 +29,22 @@ def write(path, tensors, metadata=None):
     path.write_bytes(pack(header, data))
 
 
+def read_file(path):
+    """The tensors and the metadata."""
+    raw, tensors = path.read_bytes(), {}
+    start = 8 + struct.unpack_from("<Q", raw)[0]
+    header = json.loads(raw[8:start])
+    metadata = header.pop("__metadata__", {})
+    for name, entry in header.items():
+        begin, end = entry["data_offsets"]
+        tensors[name] = (entry["dtype"], entry["shape"], raw[start + begin : start + end])
+    return tensors, metadata
+
+
 def read(folder):
     tensors = {}
     for path in sorted(Path(folder).glob("*.safetensors")):
-        raw = path.read_bytes()
-        start = 8 + struct.unpack_from("<Q", raw)[0]
-        header = json.loads(raw[8:start])
-        header.pop("__metadata__", None)
-        for name, entry in header.items():
-            begin, end = entry["data_offsets"]
-            tensors[name] = (entry["dtype"], entry["shape"], raw[start + begin : start + end])
+        tensors |= read_file(path)[0]
     return tensors
 
 

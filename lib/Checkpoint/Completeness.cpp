@@ -1,0 +1,209 @@
+// Finds the tensors that a checkpoint lacks although no layout or index lists them: by the
+// config.json beside it, by their optimizer state, or because they were saved empty.
+
+#include "Checkpoint/Checks.h"
+#include "Checkpoint/Json.h"
+#include "Config/Weights.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace llvm;
+
+namespace shardopt::checkpoint {
+namespace {
+
+constexpr StringLiteral kConfigName = "config.json";
+
+class CompletenessChecker {
+public:
+  CompletenessChecker(Inventory &inventory, const CheckpointOptions &options, Problems &log)
+      : inventory(inventory), options(options), log(log), position{inventory.folder.path} {}
+
+  void run() {
+    if (inventory.tensors.empty())
+      log.error("missing-tensor", position, "the files hold no tensor");
+    readConfig();
+    checkEmpty();
+    if (!inventory.missingRanks.empty())
+      return;
+    checkOrphans();
+    checkListedState();
+    checkShapes();
+    checkLayers();
+  }
+
+private:
+  void reportAbsent(ArrayRef<std::string> names, const Twine &why) {
+    if (names.empty())
+      return;
+    log.add(options.allowMissing ? Severity::Warning : Severity::Error, "missing-tensor", position,
+            "the checkpoint lacks " + listTensors(names) + ", " + why)
+        .fix = options.allowMissing ? "" : "if it is meant to be partial, pass --allow-missing";
+  }
+
+  /// What is wrong with the config's settings is for shard-opt to say.
+  void readConfig() {
+    std::string configPath = joinPath(inventory.folder.path, kConfigName);
+    if (!sys::fs::is_regular_file(configPath))
+      return;
+    Expected<std::string> text = readSmallFile(configPath, kMaxPlanBytes);
+    auto skipMember = [](StringRef, StringRef) { return Error::success(); };
+    if (Error error = text ? forEachJsonMember(*text, skipMember) : text.takeError()) {
+      log.warning("unchecked", {configPath},
+                  "the tensors are not compared with this config: " + toString(std::move(error)));
+      return;
+    }
+    MessageLog ignored;
+    std::optional<config::Config> parsed = config::parseConfig(*text, configPath, ignored);
+    if (!parsed || !parsed->model.hasSizes)
+      return;
+    model = parsed->model;
+    for (const config::Weight &weight : config::listOuterWeights(*model))
+      expect(weight);
+    for (int64_t layer = 0; layer < model->layers; ++layer)
+      for (const config::Weight &weight : config::listLayerWeights(*model, layer))
+        expect(weight);
+  }
+
+  void expect(const config::Weight &weight) {
+    expected.insert({weight.name, TensorShape(ArrayRef(weight.shape))});
+  }
+
+  /// ZeRO-3 and FSDP leave a flat tensor without elements in the place of a parameter.
+  void checkEmpty() {
+    std::vector<std::string> names;
+    std::vector<Message::Note> notes;
+    bool hasWeights = false;
+    for (const CheckpointTensor &tensor : inventory.tensors) {
+      if (!tensor.isSound || countElements(tensor.transfer.shape) != 0)
+        continue;
+      auto found = expected.find(tensor.name);
+      if (found == expected.end() &&
+          (tensor.transfer.shape.size() != 1 || !tensor.transfer.type.isFloat()))
+        continue;
+      names.push_back(tensor.name);
+      hasWeights |= found != expected.end() || tensor.name.find("weight") != std::string::npos ||
+                    tensor.name.ends_with("bias");
+      if (found != expected.end() && notes.size() < 4)
+        notes.push_back({{},
+                         formatv("{0} implies {1} for '{2}'", kConfigName,
+                                 formatShape(found->second), tensor.name)});
+    }
+    if (names.empty())
+      return;
+    Message &message = log.add(
+        hasWeights && !options.allowMissing ? Severity::Error : Severity::Warning, "missing-tensor",
+        position, listTensors(names) + (names.size() == 1 ? " has" : " have") + " no elements");
+    message.notes = std::move(notes);
+    message.fix = "ZeRO-3 saves a parameter so unless it is gathered first: save again with "
+                  "stage3_gather_16bit_weights_on_model_save, or rebuild the weights from the "
+                  "optimizer's shards with zero_to_fp32.py";
+  }
+
+  /// A file of state alone is no fault, but where other state has its parameter, all should.
+  void checkOrphans() {
+    if (none_of(inventory.tensors, [](auto &tensor) { return tensor.parameter != nullptr; }) ||
+        inventory.scheme.kind == Scheme::Kind::Record)
+      return;
+    std::set<std::string> lost;
+    for (const auto &[state, parameter] : findStateParameters(to_vector(inventory.byName.keys())))
+      if (!inventory.find(parameter) && !inventory.find(state)->isCounter() &&
+          !inventory.scheme.listings.contains(parameter))
+        lost.insert(parameter.str());
+    reportAbsent(std::vector(lost.begin(), lost.end()), "whose optimizer state it has");
+  }
+
+  /// Unlike a strategy, metadata lists what was saved, apart from accumulated gradients.
+  void checkListedState() {
+    if (!inventory.folder.pieces)
+      return;
+    SmallVector<StringRef> listed(make_first_range(inventory.folder.pieces->shapes));
+    StringMap<StringRef> parameters = findStateParameters(listed);
+    std::vector<std::string> lost;
+    for (StringRef name : listed)
+      if (parameters.contains(name) && !inventory.find(name) && !name.starts_with("accu_grads."))
+        lost.push_back(name.str());
+    // Where only some of it is lost, the layout has said so.
+    if (none_of(inventory.tensors, [](auto &tensor) { return tensor.parameter != nullptr; }))
+      reportAbsent(lost, "which " + inventory.scheme.describe() + " lists");
+  }
+
+  /// One rank's slices, saved as if they were the model, are smaller than the config says.
+  void checkShapes() {
+    std::vector<const CheckpointTensor *> smaller;
+    size_t compared = 0;
+    for (const auto &[name, shape] : expected) {
+      const CheckpointTensor *tensor = inventory.find(name);
+      // Quantized weights may be packed.
+      if (!tensor || !tensor->isSound || (shape.size() < 2 && !model->isKnown) ||
+          tensor->isQuantized || tensor->transfer.type.bits < 16 ||
+          !tensor->transfer.type.isFloat() || countElements(tensor->transfer.shape) == 0)
+        continue;
+      ++compared;
+      if (countElements(tensor->transfer.shape) < countElements(shape))
+        smaller.push_back(tensor);
+    }
+    inventory.isConfirmedByConfig = compared > 0 && smaller.empty();
+    // The sizes of a model that we do not know may follow from keys that we do not read.
+    bool isCertain = model && (model->isKnown || 2 * smaller.size() > compared);
+    for (const CheckpointTensor *tensor : smaller)
+      if (Message *message = log.addFor(
+              tensor->name, isCertain ? Severity::Error : Severity::Warning, "slice-mismatch",
+              position,
+              formatv("is {0} as a whole, but {1} implies {2}", formatShape(tensor->transfer.shape),
+                      kConfigName, formatShape(expected.find(tensor->name)->second)),
+              kConfigName))
+        message->fix = "if these are the slices of some ranks only, fetch the others and give "
+                       "their layout with --from; if the config is another model's, move it away";
+  }
+
+  /// A cell with names that we do not expect may hold its weights in another form.
+  void checkLayers() {
+    auto getCell = [](StringRef name) {
+      std::optional<LayerName> layer = splitAtLayer(name);
+      return layer ? name.drop_back(layer->after.drop_front().split('.').second.size()) : "";
+    };
+    std::set<int64_t> layers;
+    StringSet<> parts, oddCells;
+    bool hasOddLayers = false;
+    for (const CheckpointTensor &tensor : inventory.tensors) {
+      std::optional<LayerName> layer = splitAtLayer(tensor.name);
+      if (layer && expected.contains(tensor.name)) {
+        layers.insert(layer->number);
+        parts.insert(layer->after);
+      } else if (!expected.contains(tensor.name) && !tensor.parameter && !tensor.isCounter()) {
+        oddCells.insert(getCell(tensor.name));
+        hasOddLayers |= layer.has_value();
+      }
+    }
+    std::vector<std::string> absent;
+    for (const std::string &name : make_first_range(expected)) {
+      if (layers.empty() || inventory.find(name) || oddCells.contains(getCell(name)))
+        continue;
+      std::optional<LayerName> layer = splitAtLayer(name);
+      bool isInOthers = layer && parts.contains(layer->after);
+      // The layers of a model that we do not know may differ, but it has all of them.
+      if (model->isKnown ? !layer || isInOthers || !hasOddLayers
+                         : isInOthers && !layers.contains(layer->number))
+        absent.push_back(name);
+    }
+    reportAbsent(absent, "which " + kConfigName + " implies");
+  }
+
+  Inventory &inventory;
+  const CheckpointOptions &options;
+  Problems &log;
+  SourcePosition position;
+  std::optional<config::Model> model;
+  /// The weights that the config implies, with their shapes.
+  std::map<std::string, TensorShape> expected;
+};
+
+} // namespace
+
+void checkCompleteness(Inventory &inventory, const CheckpointOptions &options, Problems &log) {
+  CompletenessChecker(inventory, options, log).run();
+}
+
+} // namespace shardopt::checkpoint

@@ -1,0 +1,83 @@
+#include "Checkpoint/FileNames.h"
+
+#include "Checkpoint/StrategyFile.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
+
+using namespace llvm;
+
+namespace shardopt::checkpoint {
+
+bool isIndex(StringRef name) {
+  return name.ends_with(".safetensors.index.json") || name == kUnifiedIndex;
+}
+
+bool isSafetensors(StringRef name) { return name.ends_with_insensitive(".safetensors"); }
+
+bool isPickle(StringRef name) {
+  return is_contained<StringRef>({".bin", ".pt", ".pth", ".pkl", ".pickle", ".distcp"},
+                                 sys::path::extension(name).lower());
+}
+
+bool isWeights(StringRef folder, StringRef name) {
+  if (name.starts_with(".") || sys::fs::is_directory(joinPath(folder, name)))
+    return false;
+  if (!name.ends_with_insensitive(".ckpt"))
+    return isSafetensors(name) || isIndex(name);
+  // Weights and strategies share the extension.
+  return !isStrategyFile(joinPath(folder, name));
+}
+
+bool isForeignWeights(StringRef name) {
+  // Nearly every folder of Transformers has this pickle, which holds settings.
+  return (isPickle(name) && name != "training_args.bin") ||
+         is_contained<StringRef>({".gguf", ".h5", ".mindir", ".msgpack", ".npy", ".npz", ".onnx"},
+                                 sys::path::extension(name).lower());
+}
+
+std::optional<int64_t> parseRankName(StringRef name) {
+  uint32_t rank = 0;
+  if (!name.consume_front_insensitive("rank") || name.ltrim("_-").getAsInteger(10, rank))
+    return std::nullopt;
+  return rank;
+}
+
+std::optional<FileRank> parseFileRank(StringRef name) {
+  static const Regex kIteration("(^|-)(model|opt)-([0-9]{7})-([0-9]{7})$");
+  static const Regex kShard("^shard-([0-9]{5,6})-model-[0-9]+-of-[0-9]+$");
+  static const Regex kConsolidated("^consolidated\\.([0-9]{1,6})$");
+  static const Regex kRank("^(.*[^a-z])?rank[-_]?([0-9]{1,6})([^0-9]|$)");
+  // The rank of an adapter's matrices, and a place on one axis of the mesh, are something else.
+  static const Regex kOtherRank("(^|[^a-z])(lora|adapter|[cdep]p|local|node)[-_]?$");
+  static const Regex kOtherAxis("[cdep]p[-_]?rank");
+
+  std::string stem = sys::path::stem(name).lower();
+  SmallVector<StringRef, 5> groups;
+  auto getNumber = [&](size_t group) { return std::stoll(groups[group].str()); };
+  if (kIteration.match(stem, &groups) && getNumber(3) < getNumber(4))
+    return FileRank{getNumber(3), FileRank::Form::Iteration, getNumber(4)};
+  if (kShard.match(stem, &groups) && getNumber(1) > 0)
+    return FileRank{getNumber(1) - 1, FileRank::Form::Shard};
+  if (kConsolidated.match(stem, &groups))
+    return FileRank{getNumber(1)};
+  if (!kRank.match(stem, &groups) || kOtherAxis.match(stem))
+    return std::nullopt;
+  // MindSpore puts the step right after the rank, whatever the prefix is.
+  bool isMindSpores = groups[3] == "-" && StringRef(stem).rsplit('-').second.contains('_');
+  if (kOtherRank.match(groups[1]) && !isMindSpores)
+    return std::nullopt;
+  return FileRank{getNumber(2)};
+}
+
+std::string getSeries(StringRef name) {
+  StringRef stem = sys::path::stem(name);
+  stem.consume_back("_breakpoint");
+  std::string series = stem.str();
+  erase_if(series, [](char c) { return isDigit(c) || c == '_' || c == '-'; });
+  return series;
+}
+
+} // namespace shardopt::checkpoint

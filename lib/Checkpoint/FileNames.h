@@ -1,0 +1,51 @@
+#ifndef SHARDOPT_CHECKPOINT_FILENAMES_H
+#define SHARDOPT_CHECKPOINT_FILENAMES_H
+
+// What the name of a file tells about its format and its rank.
+
+#include "llvm/ADT/StringRef.h"
+
+#include <optional>
+#include <string>
+
+namespace shardopt::checkpoint {
+
+/// The index of Hugging Face's shards, and that of MindSpore's unified folders.
+inline constexpr llvm::StringLiteral kHuggingFaceIndex = "model.safetensors.index.json";
+inline constexpr llvm::StringLiteral kUnifiedIndex = "param_name_map.json";
+/// What MindFormers saves beside the files of an iteration.
+inline constexpr llvm::StringLiteral kIterationMetadata = "metadata.json";
+
+bool isIndex(llvm::StringRef name);
+bool isSafetensors(llvm::StringRef name);
+bool isPickle(llvm::StringRef name);
+/// Weights that we can read, or their index.
+bool isWeights(llvm::StringRef folder, llvm::StringRef name);
+/// Tensors in a format that we do not read.
+bool isForeignWeights(llvm::StringRef name);
+
+/// The number of a folder named `rank_N`.
+std::optional<int64_t> parseRankName(llvm::StringRef name);
+
+struct FileRank {
+  enum class Form : uint8_t {
+    /// `net_rank_3-1_100` or `consolidated.03`.
+    Plain,
+    /// MindFormers' `net-model-0000003-0000008`.
+    Iteration,
+    /// PyTorch's `shard-00004-model-00001-of-00001`, which counts from 1.
+    Shard,
+  };
+  int64_t rank = 0;
+  Form form = Form::Plain;
+  /// The fewest ranks that there can be.
+  int64_t ranks = rank + 1;
+};
+std::optional<FileRank> parseFileRank(llvm::StringRef name);
+
+/// What the names of a series share across steps and ranks: their letters, without the extension.
+std::string getSeries(llvm::StringRef name);
+
+} // namespace shardopt::checkpoint
+
+#endif // SHARDOPT_CHECKPOINT_FILENAMES_H

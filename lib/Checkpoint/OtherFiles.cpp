@@ -1,0 +1,103 @@
+// Accounts for the files of a folder that were not read.
+
+#include "Checkpoint/FileNames.h"
+#include "Checkpoint/Folder.h"
+#include "Checkpoint/Steps.h"
+#include "Checkpoint/StrategyFile.h"
+
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+using namespace llvm;
+
+namespace shardopt::checkpoint {
+namespace {
+
+std::vector<std::string> listVisible(StringRef folder) {
+  auto names = expectedToOptional(listFolder(folder)).value_or(std::vector<std::string>());
+  erase_if(names, [](StringRef name) { return name.starts_with("."); });
+  return names;
+}
+
+bool hasTensorsBelow(StringRef folder, unsigned depth) {
+  return any_of(listVisible(folder), [&](StringRef name) {
+    return isWeights(folder, name) || isForeignWeights(name) ||
+           (depth > 1 && hasTensorsBelow(joinPath(folder, name), depth - 1));
+  });
+}
+
+class Accountant {
+public:
+  explicit Accountant(Folder &folder) : folder(folder) {
+    for (const RankFiles &rank : make_second_range(folder.ranks))
+      for (const WeightFile &weights : rank.files) {
+        for (StringRef path = weights.file->getPath(); !path.empty();
+             path = sys::path::parent_path(path))
+          used.insert(path);
+        seriesUsed.insert(getSeries(weights.file->getPath()));
+      }
+  }
+
+  std::vector<std::string> findUnread() {
+    visit(folder.path, folder.hasRankFolders ? nullptr : &folder.ranks.begin()->second);
+    if (folder.hasRankFolders)
+      for (const RankFiles &rank : make_second_range(folder.ranks))
+        visit(rank.folder, &rank);
+    return std::move(unread);
+  }
+
+private:
+  void visit(StringRef place, const RankFiles *rank) {
+    FileNamesByRank others;
+    for (const std::string &name : listVisible(place)) {
+      std::string path = joinPath(place, name);
+      if (used.contains(path) || (!rank && parseRankName(name)))
+        continue;
+      if (isWeights(place, name)) {
+        if (!isIndex(name))
+          others[0].push_back(name);
+      } else if (isForeignWeights(name) || hasTensorsBelow(path, 2)) {
+        unread.push_back(path);
+      } else if (!StringRef(name).contains_insensitive("strateg") && !isStrategyFile(path)) {
+        folder.otherFiles.push_back(path);
+      }
+    }
+
+    // The last step of a series stands for all of it.
+    std::map<Step, FileNamesByRank> steps = groupByStep(others);
+    StringSet<> seen = seriesUsed;
+    for (auto &[step, files] : reverse(steps))
+      for (const std::string &name : files[0]) {
+        bool isOtherStep = rank && !folder.step.empty() && !step.str().empty();
+        if (!isOtherStep || (seen.insert(getSeries(name)).second && addsTensors(name, *rank)))
+          unread.push_back(joinPath(place, name));
+      }
+  }
+
+  static bool addsTensors(const std::string &name, const RankFiles &rank) {
+    RankReading other = readRank(rank.folder, name);
+    return !other.damage.empty() || !includes(rank.getTensorNames(), other.rank.getTensorNames());
+  }
+
+  Folder &folder;
+  StringSet<> used, seriesUsed;
+  std::vector<std::string> unread;
+};
+
+} // namespace
+
+void accountForFiles(Folder &folder, Problems &log) {
+  std::vector<std::string> unread = Accountant(folder).findUnread();
+  if (unread.empty())
+    return;
+  for (std::string &path : unread)
+    path = StringRef(path).substr(folder.path.size()).ltrim('/').str();
+  log.warning("unchecked", {folder.path},
+              listNames(unread) + (unread.size() == 1 ? " is" : " are") +
+                  " left out: nothing shows that the tensors there belong to this checkpoint, or "
+                  "their format is not read")
+      .fix = "to check or convert such a file, give its own path; pickles must be saved as "
+             "safetensors first";
+}
+
+} // namespace shardopt::checkpoint
