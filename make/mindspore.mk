@@ -24,10 +24,12 @@ check-mindspore: python $(ORACLE)/libmockdev.so
 	rm -rf build/asked
 	$(WITH_TOOLS) $(MINDSPORE) $(ORACLE)/ask.py more_models build/asked/models
 	$(WITH_TOOLS) $(MINDSPORE) $(ORACLE)/ask.py more_pipelines build/asked/pipelines
+	$(WITH_TOOLS) $(MINDSPORE) $(ORACLE)/ask.py more_expressions build/asked/expressions
 	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/probe_primitives.py build/asked/primitives
 	$(WITH_TOOLS) python3 bench/mindspore/score.py --at-least 97 build/asked/*
 	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_fixes.py $(ORACLE) $(SHARED)/mindspore/verdicts 1000
-	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_apply.py
+	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_live.py settings
+	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_live.py repairs
 
 # MLIR's own code is not instrumented, so it would trip over poisoned arenas and containers.
 FUZZ_SECONDS ?= 60

@@ -25,7 +25,7 @@ test-mindformers: python
 	build/venv-mindformers/bin/python -m pytest -q test/python/test_mindspore.py -k mindformers
 
 test-torch: python
-	@scripts/venv.sh build/venv-torch pytest torch torch-mlir
+	@scripts/venv.sh build/venv-torch pytest torch torch-mlir ml_dtypes transformers
 	build/venv-torch/bin/python -m pytest -q test/python/test_torch.py
 
 wheel: python-tools

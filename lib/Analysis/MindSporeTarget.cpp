@@ -2,6 +2,7 @@
 
 #include "Analysis/RankGroups.h"
 #include "Analysis/Target.h"
+#include "Dialect/MindSpore/Context.h"
 #include "Dialect/MindSpore/MindSporeDialect.h"
 #include "Rules/MindSpore.h"
 #include "Support/Wording.h"
@@ -36,10 +37,12 @@ bool hasFactor(const TensorRule &tensor, FactorId factor) {
 class MindSporeTarget : public Target {
 public:
   MindSporeTarget(llvm::VersionTuple version, bool isAscend, ModuleOp module)
-      : version(version), isAscend(isAscend), propagates(module->hasAttr(ms::kPropagation)) {
+      : version(version), context(module),
+        propagates(module->hasAttr(ms::kPropagation) || context.searches()) {
     framework = version.empty() ? "MindSpore" : "MindSpore " + version.getAsString();
     hasDeviceMatrix = reshardsReshapes = true;
     defersSums = allowsPadding = false;
+    limitsRankGroups = isAscend;
     acceptsReshapeBorders = module->hasAttr(ms::kLazyInline);
     isDump = inheritsStages =
         module
@@ -47,16 +50,18 @@ public:
               return ms::isPrimitive(op) ? WalkResult::interrupt() : WalkResult::advance();
             })
             .wasInterrupted();
+    interleavesStages = isDump && context.interleaves().value_or(module->hasAttr(ms::kLazyInline));
   }
 
   bool isOutsideModel(const Node &node) const override {
-    return node.kind == NodeKind::Op && ms::isUpdateCode(node.op);
+    return !context.splitsGraph() || (node.kind == NodeKind::Op && ms::isUpdateCode(node.op));
   }
 
   bool ignoresStrategy(const Node &node) const override {
     const ms::Primitive *primitive = describe(node);
-    return isOutsideModel(node) || (primitive && (primitive->handling == ms::Handling::Follows ||
-                                                  primitive->handling == ms::Handling::BatchOnly));
+    return isOutsideModel(node) || context.replacesStrategies() ||
+           (primitive && (primitive->handling == ms::Handling::Follows ||
+                          primitive->handling == ms::Handling::BatchOnly));
   }
 
   void checkCounts(const Node &node, const FactorCounts &counts, const Devices &devices,
@@ -73,7 +78,7 @@ public:
                                         "only by default; Gather takes a strategy"});
       checkDynamicSizes(node, given, faults);
     }
-    if (faults.empty() && isAscend && node.kind == NodeKind::Op)
+    if (faults.empty() && limitsRankGroups && node.kind == NodeKind::Op)
       checkRankGroups(node, primitive && primitive->isLookup, given, devices, faults);
   }
 
@@ -213,8 +218,8 @@ private:
   }
 
   llvm::VersionTuple version;
-  bool isAscend;
-  /// `Cell.shard` turns on MindSpore's sharding propagation, in place of the defaults.
+  ms::Context context;
+  /// `Cell.shard` and the automatic modes turn on a search, in place of the defaults.
   bool propagates;
   mutable DenseMap<std::pair<const FactorRule *, Attribute>, std::unique_ptr<ms::Primitive>>
       primitives;

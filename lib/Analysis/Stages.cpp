@@ -67,7 +67,7 @@ private:
       }
       for (auto [operand, rule] : llvm::zip_equal(node.operands, node.rule->operands))
         if (rule.access != Access::ShapeOnly && getProducerUnit(operand) != units[id])
-          inherit(window, windows[getProducerUnit(operand)]);
+          inherit(window, windows[getProducerUnit(operand)], last + 1);
       if (window.isMarked || node.kind == NodeKind::Result || node.kind == NodeKind::Control ||
           (window.readsData && !target.inheritsStages && !node.isMark()))
         window.isEverywhere = false;
@@ -78,9 +78,12 @@ private:
     }
   }
 
-  static void inherit(Window &window, const Window &operand) {
+  void inherit(Window &window, const Window &operand, int32_t period) const {
+    int32_t behind = operand.earliest - window.earliest;
     if (!window.isMarked)
       window.earliest = std::max(window.earliest, operand.earliest);
+    else if (target.interleavesStages && behind > 0 && operand.earliest < kMaxDevices)
+      window.earliest += llvm::divideCeilSigned(behind, period) * period;
     window.isEverywhere &= operand.isEverywhere;
     window.readsData |= operand.readsData;
     window.readsStagedWeight |= operand.isStagedWeight;
@@ -162,8 +165,10 @@ Stages Stages::infer(const Graph &graph, const Target &target) {
     if (node.stage)
       marked.insert(static_cast<int32_t>(*node.stage));
   Stages result;
-  result.count = *marked.rbegin() + 1;
+  result.count = result.period = *marked.rbegin() + 1;
   result.stages = StageSolver(graph, target).solve(marked);
+  for (int64_t stage : result.stages)
+    result.count = std::max(result.count, stage + 1);
   return result;
 }
 

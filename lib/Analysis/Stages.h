@@ -19,12 +19,16 @@ public:
   /// One more than the highest stage; 1 if nothing is marked.
   int64_t getCount() const { return count; }
 
+  /// One more than the highest mark. It is below the count if the target interleaves the stages:
+  /// round `r` of the stage marked `s` is then the stage `r * period + s`.
+  int64_t getPeriod() const { return period; }
+
   /// Whether `use` reads a tensor that another stage computes.
   bool crosses(const Graph &graph, TensorId tensor, Use use) const;
 
 private:
   std::vector<int32_t> stages;
-  int64_t count = 1;
+  int64_t count = 1, period = 1;
 };
 
 } // namespace shardopt

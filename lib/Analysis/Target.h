@@ -67,6 +67,10 @@ public:
   bool hasDeviceMatrix = false;
   /// An unmarked op takes the stage of its operands, even if a later one would send less.
   bool inheritsStages = false;
+  /// A value may return to an earlier stage, and so start another round of the pipeline.
+  bool interleavesStages = false;
+  /// Some groups of ranks cannot be formed; see RankGroups.h.
+  bool limitsRankGroups = false;
   bool acceptsReshapeBorders = false;
   /// A reshape that cuts through a device's part is resharded, and not reported as an error.
   bool reshardsReshapes = false;

@@ -59,9 +59,15 @@ void checkPipeline(Checker &checker);
 void checkReshapeBorders(Checker &checker);
 void checkMindSporeLimits(Checker &checker);
 void checkMindSporePrimitives(Checker &checker);
+void checkMindSporeContext(Checker &checker);
 void reportCoverage(Checker &checker);
 void reportUnreadAnnotations(Checker &checker);
 void checkSegments(Checker &checker);
+
+/// Whether MindSpore can run a pipeline in which values return to earlier stages.
+bool checkMindSporeRounds(Checker &checker);
+/// What a dump was checked under, as a clause.
+std::string describeMindSporeAssumptions(Checker &checker);
 
 /// The user of a parameter in the earliest stage, looking through ops that have no stage.
 NodeId findFirstUser(Checker &checker, NodeId parameter);

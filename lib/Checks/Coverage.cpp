@@ -1,7 +1,6 @@
 // What the verifier assumed, and what it could not check.
 
 #include "Checks/Checker.h"
-#include "Dialect/MindSpore/MindSporeDialect.h"
 
 using namespace mlir;
 using llvm::formatv;
@@ -62,19 +61,17 @@ static void reportAssumptions(Checker &checker) {
   int64_t stages = checker.devices.pipelineAxis.size;
   checker.findings.add(
       {Severity::Remark, "assumed", checker.graph.getEntry().getLoc(),
-       formatv("checked for {0} on {1} in {2}, assuming full_batch=True{3}",
-               checker.target.framework, countNoun(checker.devices.mesh.getNumDevices(), "device"),
-               countNoun(stages, "stage"),
-               checker.graph.getEntry()->getParentOp()->hasAttr(ms::kPropagation)
-                   ? "; the dump lacks Cell.shard's parameter_plan, which a --plan can supply"
-                   : "")});
+       formatv("checked for {0} on {1} in {2}, {3}", checker.target.framework,
+               countNoun(checker.devices.mesh.getNumDevices(), "device"),
+               countNoun(stages, "stage"), describeMindSporeAssumptions(checker))});
 }
 
 void reportCoverage(Checker &checker) {
   if (!checker.devices.op)
     return;
   for (auto [id, node] : llvm::enumerate(checker.graph.getNodes())) {
-    if (!node.hasRule && !node.op->hasAttr(names::kRule) && checker.devices.getStageDevices() > 1)
+    if (!node.hasRule && !checker.target.isOutsideModel(node) && !node.op->hasAttr(names::kRule) &&
+        checker.devices.getStageDevices() > 1)
       reportUnknownOp(checker, id);
     if (checker.program.getResolution(id))
       reportDynamicSplits(checker, id);

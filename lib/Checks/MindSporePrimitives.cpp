@@ -4,6 +4,8 @@
 #include "Dialect/MindSpore/MindSporeDialect.h"
 #include "Rules/MindSpore.h"
 
+#include "llvm/ADT/StringSwitch.h"
+
 using namespace mlir;
 using llvm::formatv;
 
@@ -30,8 +32,11 @@ public:
     if (primitive.isOpaque)
       report(Severity::Warning, "unknown-op",
              "has a body that the dump lacks, so only its layouts are checked", "");
-    if (primitive.handling == ms::Handling::Distributed)
+    if (primitive.handling == ms::Handling::Distributed) {
       checkOutStrategy();
+      checkOutLayout();
+      checkIndexType();
+    }
   }
 
 private:
@@ -61,27 +66,66 @@ private:
       report(Severity::Error, kUnsupported, text + "refuses a Layout for it", kFix);
   }
 
-  /// The first input is cut whether or not that suits the op.
+  /// The first input is cut whether or not that suits the op, and the result is taken to be cut
+  /// alike. MindSpore itself notices only if some later shape no longer fits.
   void checkBlindBatch() {
     int64_t devices = checker.devices.getStageDevices();
-    std::optional<FactorId> batch = ms::findBlindBatch(rule, devices);
-    if (!batch || !checker.program.getDefaultCounts(id))
+    if (devices == 1 || node.isConstant || checker.program.isAnnotated(id) ||
+        !checker.target.getDefaultCounts(node, checker.devices))
       return;
-    std::string cut = formatv("has no distributed form in {0}, which cuts dimension 0 of its "
-                              "first input {1} ways",
-                              checker.target.framework, devices);
-    constexpr StringLiteral kFix = "use a primitive that takes a strategy, or build it from such";
+    if (!ms::cutsBlindly(rule, devices))
+      return checkUncutEffect();
+    std::optional<FactorId> batch = ms::findBlindBatch(rule, devices);
+    if (!batch)
+      return report(Severity::Warning, "unchecked",
+                    "has no distributed form in " + checker.target.framework +
+                        ", which cuts dimension 0 of its first input; whether the result is then "
+                        "right is not checked",
+                    suggestReplacement());
+    auto fail = [&](const Twine &how) {
+      report(Severity::Error, "default-strategy",
+             formatv("has no distributed form in {0}, which cuts dimension 0 of its first input "
+                     "{1} ways{2}",
+                     checker.target.framework, devices, how.str()),
+             suggestReplacement());
+    };
     for (auto [index, operand] : llvm::drop_begin(llvm::enumerate(rule.operands)))
       if (llvm::any_of(operand.dims,
                        [&](const DimRule &dim) { return llvm::is_contained(dim.factors, *batch); }))
-        return report(primitive.checksShapes ? Severity::Error : Severity::Warning,
-                      "default-strategy",
-                      formatv("{0} and leaves input {1} whole, so their shapes no longer match{2}",
-                              cut, index, primitive.checksShapes ? "" : " when it runs"),
-                      kFix);
+        return fail(" and leaves input " + Twine(index) +
+                    " whole, so their shapes no longer match");
+    ArrayRef<FactorId> leading = rule.results[0].dims[0].factors;
     if (rule.factors[*batch].kind != FactorKind::Parallel)
-      report(Severity::Warning, "default-strategy",
-             cut + ", though the op needs all of it; the result will be wrong", kFix);
+      fail(", though the op needs all of it; the result will be wrong");
+    else if (leading.empty() || leading.front() != *batch)
+      fail(" and takes that for dimension 0 of the result, which it is not");
+    else if (primitive.fixesBatchSize)
+      fail(", but not the size that its argument gives that dimension");
+  }
+
+  /// To run an op whole, MindSpore wants a layout for what orders its side effect, and looks for it
+  /// at the wrong place if some argument is no tensor.
+  void checkUncutEffect() {
+    if (node.op->hasAttr(ms::kAfterEffect) && node.op->hasAttr(ms::kArguments) &&
+        !llvm::is_contained(rule.operands[0].shape, kDynamicSize))
+      report(Severity::Error, "default-strategy",
+             formatv("is a view or works in place, and {0} cannot compile that unless its {1} "
+                     "devices divide dimension 0 of the input and of the result",
+                     checker.target.framework, checker.devices.getStageDevices()),
+             suggestReplacement());
+  }
+
+  std::string suggestReplacement() const {
+    StringRef call =
+        llvm::StringSwitch<StringRef>(node.op->getName().stripDialect())
+            .Case("MaskedFillScalar", "ops.masked_fill")
+            .Cases({"BroadcastToView", "ExpandAs"}, "ops.broadcast_to")
+            .Cases({"TransposeView", "TransposeExt", "TransposeExtView"}, "ops.transpose")
+            .Cases({"View", "ViewAs"}, "ops.reshape")
+            .Case("ExpandDimsView", "ops.expand_dims")
+            .Default("");
+    return call.empty() ? "use a primitive that takes a strategy, or build it from such"
+                        : ("call " + call + " instead, which MindSpore can split").str();
   }
 
   /// MindSpore looks a parameter's layout up by its position among all arguments, in a list that
@@ -101,6 +145,19 @@ private:
                       "use the layer from mindspore.nn, whose primitive takes a strategy");
       operand += ms::countTensors(argument);
     }
+  }
+
+  void checkIndexType() {
+    const Resolution *resolution = checker.program.getResolution(id);
+    if (!resolution)
+      resolution = checker.program.getDefaultResolution(id);
+    if (!primitive.needsNarrowIndices || !resolution || !resolution->faults.empty())
+      return;
+    const Demand &demand = resolution->constraint.factors[*primitive.needsNarrowIndices];
+    if ((demand.split ? demand.split->getCount() : demand.count) > 1)
+      report(Severity::Error, kUnsupported,
+             "is split in a way that MindSpore can compile only for int32 indices",
+             "cast the indices with .astype(mindspore.int32)");
   }
 
   /// An out_strategy only chooses between an all-reduce and a reduce-scatter over the rows.
@@ -128,6 +185,77 @@ private:
       fix += " for an all-reduce, or " + allowed.back().toPython() + " for a reduce-scatter";
     report(Severity::Error, "strategy-mismatch",
            "has the out_strategy " + written.getValue().toPython() +
+               ", which does not follow from its in_strategy",
+           fix);
+  }
+
+  /// The axes that the inputs' layouts give a factor.
+  DimSpec getAxes(MatrixStrategyAttr inputs, function_ref<bool(FactorId)> isWanted) const {
+    for (auto [tensor, spec] : llvm::zip(rule.strategyTensors, inputs.getInputs().layouts))
+      if (spec)
+        for (auto [dim, written] : llvm::zip(rule.getTensor(tensor).dims, spec->dims))
+          if (llvm::any_of(dim.factors, isWanted))
+            return written;
+    return {};
+  }
+
+  /// The same choice, for a strategy of Layouts.
+  void checkOutLayout() {
+    using enum ms::Primitive::ResultLayout;
+    auto inputs = dyn_cast_if_present<MatrixStrategyAttr>(node.annotation);
+    auto written = node.op->getAttrOfType<MatrixStrategyAttr>(names::kOutStrategy);
+    const Resolution *resolution = checker.program.getResolution(id);
+    if (!written || !inputs || !resolution || !resolution->faults.empty())
+      return;
+    if (primitive.resultLayout == None)
+      return report(Severity::Error, kUnsupported,
+                    "has a Layout for its result, which MindSpore does not take for it",
+                    "remove the out_strategy");
+    LayoutSpec summed;
+    for (const DimRule &dim : rule.results[0].dims)
+      summed.dims.push_back(getAxes(
+          inputs, [&](FactorId factor) { return llvm::is_contained(dim.factors, factor); }));
+    const Mesh &matrix = inputs.getMatrix();
+    auto isWritten = [&](const LayoutSpec &spec) {
+      SmallVector<LayoutFault> faults;
+      ArrayRef<int64_t> shape = rule.results[0].shape;
+      const auto &own = written.getInputs().layouts;
+      return own.size() == 1 && own[0] &&
+             llvm::equal(matrix.getCuts(), written.getMatrix().getCuts()) &&
+             resolveLayout(*own[0], written.getMatrix(), shape, faults) ==
+                 resolveLayout(spec, matrix, shape, faults);
+    };
+    if (isWritten(summed))
+      return;
+    if (primitive.resultLayout == Unknown)
+      return report(Severity::Warning, "unchecked",
+                    "has a Layout for its result that is not checked against those of its inputs",
+                    "");
+    auto spell = [&](const LayoutSpec &spec) {
+      return checker.say.annotation(
+          id, MatrixStrategyAttr::get(node.op->getContext(), matrix, InputLayouts{{spec}}));
+    };
+    std::string fix = "out_strategy=" + spell(summed);
+    DimSpec sum =
+        getAxes(inputs, [&](FactorId f) { return rule.factors[f].kind == FactorKind::Reduced; });
+    if (!sum.cuts.empty() && primitive.scatteredDim &&
+        *primitive.scatteredDim < summed.dims.size()) {
+      LayoutSpec scattered = summed;
+      std::vector<CutSpec> &rows = scattered.dims[*primitive.scatteredDim].cuts;
+      bool isWhole = rows.empty();
+      llvm::append_range(rows, sum.cuts);
+      if (isWritten(scattered) && isWhole == node.op->hasAttr(ms::kScattersWhole))
+        return;
+      if (isWhole)
+        fix += formatv(" for an all-reduce; for a reduce-scatter, write dimension {0} as "
+                       "(\"None\", \"{1}\")",
+                       *primitive.scatteredDim,
+                       llvm::join(llvm::map_range(rows, std::mem_fn(&CutSpec::axis)), "\", \""));
+      else
+        fix += " for an all-reduce, or " + spell(scattered) + " for a reduce-scatter";
+    }
+    report(Severity::Error, "strategy-mismatch",
+           "has the out_strategy " + checker.say.annotation(id, written) +
                ", which does not follow from its in_strategy",
            fix);
   }

@@ -2,6 +2,7 @@
 
 #include "Analysis/Origins.h"
 #include "Plan/Plan.h"
+#include "Rules/MindSpore.h"
 #include "Support/SourceFrames.h"
 #include "Support/Wording.h"
 
@@ -142,7 +143,8 @@ std::string Narrator::edit(NodeId id, Attribute attribute) const {
     return formatv("shard.strategy = {0}", attribute);
   if (auto instance = dyn_cast_if_present<StringAttr>(graph.getAttribute(id, names::kInstance)))
     return "self." + instance.str() + ".shard(" + text + ")";
-  return "calling an ops." + opName(at.op) + "().shard(" + text + ") here, made in __init__,";
+  return "calling an " + ms::spellConstructor(at.op) + ".shard(" + text +
+         ") here, made in __init__,";
 }
 
 std::string Narrator::effect(NodeId id, const Proposal &proposal) const {

@@ -25,8 +25,9 @@ static void reportConflict(Checker &checker, NodeId parameter, Use first, Use se
   auto describe = [&](Use use) {
     std::string text = checker.say.layout(checker.getPlacement().getReadLayout(use));
     std::optional<int64_t> stage = checker.stages.get(use.node);
-    return stage && checker.stages.getCount() > 1 ? formatv("{0} in stage {1}", text, *stage).str()
-                                                  : text;
+    return stage && checker.stages.getCount() > 1
+               ? formatv("{0} in stage {1}", text, *stage % checker.stages.getPeriod()).str()
+               : text;
   };
   const Placement &placement = checker.getPlacement();
   bool readsAlike = checker.say.layout(placement.getReadLayout(first)) ==

@@ -14,15 +14,15 @@ static void checkDeclaration(Checker &checker) {
   checker.findings.add(
       Finding::error("no-pipeline", entry.getLoc(),
                      formatv("'{0}' is marked with {1} stages, but no mesh axis carries them",
-                             entry.getName(), checker.stages.getCount()))
+                             entry.getName(), checker.stages.getPeriod()))
           .withFix(formatv("pass --stages={0}, or give the function shard.pipeline = "
                            "#shard.pipeline<@{1}, axis = AXIS, micro_batches = 1>",
-                           checker.stages.getCount(), MeshOp(checker.devices.op).getSymName())));
+                           checker.stages.getPeriod(), MeshOp(checker.devices.op).getSymName())));
 }
 
 static void checkEmptyStages(Checker &checker) {
   int64_t ranks = checker.devices.pipelineAxis.size;
-  int64_t count = std::max(checker.stages.getCount(), ranks);
+  int64_t count = std::max(checker.stages.getPeriod(), ranks);
   if (count == 1 || !checker.devices.pipeline)
     return;
   Location location = checker.graph.getEntry().getLoc();
@@ -38,7 +38,7 @@ static void checkEmptyStages(Checker &checker) {
   llvm::BitVector isEmpty(count, true);
   for (auto [id, node] : llvm::enumerate(checker.graph.getNodes()))
     if (std::optional<int64_t> stage = checker.stages.get(id); stage && node.kind == NodeKind::Op)
-      isEmpty.reset(*stage);
+      isEmpty.reset(*stage % count);
   if (isEmpty.none())
     return;
   auto empty = llvm::to_vector_of<int64_t>(isEmpty.set_bits());
@@ -58,6 +58,12 @@ static void checkEmptyStages(Checker &checker) {
   checker.findings.add(finding.withFix(fix));
 }
 
+/// The stage as the user numbers it, whichever round of an interleaved pipeline the node is in.
+static std::optional<int64_t> getWrittenStage(Checker &checker, NodeId id) {
+  std::optional<int64_t> stage = checker.stages.get(id);
+  return stage ? std::optional(*stage % checker.stages.getPeriod()) : std::nullopt;
+}
+
 /// The call that puts a node in its stage, or else the node.
 static Location getStageEntry(const Graph &graph, NodeId id) {
   Location location = graph.getLocation(id);
@@ -72,7 +78,7 @@ static void noteEarlierStage(Checker &checker, Finding &finding, NodeId producer
   const Graph &graph = checker.graph;
   for (NodeId id = producer;;) {
     const Node &node = graph.node(id);
-    if (node.stage && node.stage != checker.stages.get(producer))
+    if (node.stage && node.stage != getWrittenStage(checker, producer))
       return (void)finding.note(getStageEntry(graph, id),
                                 formatv("before that, it passes stage {0} here", *node.stage));
     const auto *next = llvm::find_if(node.operands, [&](TensorId operand) {
@@ -89,7 +95,7 @@ static void noteEarlierStage(Checker &checker, Finding &finding, NodeId producer
 static void reportBackwardCell(Checker &checker, TensorId tensor, Use use) {
   const Graph &graph = checker.graph;
   NodeId producer = graph.tensor(tensor).producer;
-  int64_t from = *checker.stages.get(producer), to = *checker.stages.get(use.node);
+  int64_t from = *getWrittenStage(checker, producer), to = *getWrittenStage(checker, use.node);
   Finding *finding = checker.findings.add(
       Finding::error("backward-edge", getStageEntry(graph, use.node),
                      formatv("a cell of stage {0} is called with {1} from the later stage {2}", to,
@@ -103,6 +109,9 @@ static void reportBackwardCell(Checker &checker, TensorId tensor, Use use) {
           formatv("give this cell pipeline_stage = {0} or more, or the earlier cell {1} or less",
                   from, to));
   noteEarlierStage(checker, *finding, producer);
+  if (checker.target.interleavesStages)
+    finding->note("with pipeline_interleave=True a value may return to an earlier stage, if each "
+                  "round passes all stages in order");
 }
 
 static void checkBackwardEdges(Checker &checker) {
@@ -111,8 +120,9 @@ static void checkBackwardEdges(Checker &checker) {
     for (Use use : tensor.uses) {
       if (!checker.stages.crosses(graph, id, use))
         continue;
-      int64_t from = *checker.stages.get(tensor.producer), to = *checker.stages.get(use.node);
-      if (from < to)
+      int64_t from = *getWrittenStage(checker, tensor.producer);
+      int64_t to = *getWrittenStage(checker, use.node);
+      if (from <= to)
         continue;
       if (checker.target.isDump) {
         reportBackwardCell(checker, id, use);
@@ -161,7 +171,7 @@ static void checkParameterStages(Checker &checker) {
     NodeId user = own && graph.isParameter(id) ? findFirstUser(checker, id) : kNone;
     if (user == kNone)
       continue;
-    int64_t first = *checker.stages.get(user);
+    int64_t first = *getWrittenStage(checker, user);
     if (first == *own || (first > *own && graph.node(user).stage))
       continue;
     std::string text =
@@ -184,13 +194,14 @@ static void checkParameterStages(Checker &checker) {
 static void checkLoops(Checker &checker) {
   for (auto [id, node] : llvm::enumerate(checker.graph.getNodes()))
     if (node.control != kNone && node.stage && checker.stages.get(id) &&
-        checker.stages.get(id) != node.stage && !node.isMark() && !node.isConstant)
+        getWrittenStage(checker, id) != node.stage && !node.isMark() && !node.isConstant)
       checker.report(
-          id, Finding::error("unsupported", checker.graph.getLocation(id),
-                             formatv("{0} is marked with stage {1}, but the loop or branch "
-                                     "around it runs in stage {2}",
-                                     checker.say.node(id), *node.stage, *checker.stages.get(id)))
-                  .withFix("give each stage a loop or branch of its own"));
+          id,
+          Finding::error("unsupported", checker.graph.getLocation(id),
+                         formatv("{0} is marked with stage {1}, but the loop or branch "
+                                 "around it runs in stage {2}",
+                                 checker.say.node(id), *node.stage, *getWrittenStage(checker, id)))
+              .withFix("give each stage a loop or branch of its own"));
 }
 
 static void checkBatch(Checker &checker, NodeId id, int64_t dim) {
@@ -251,7 +262,8 @@ void checkPipeline(Checker &checker) {
   checkMicroBatches(checker);
   if (checker.stages.getCount() == 1)
     return;
-  checkBackwardEdges(checker);
+  if (checker.stages.getCount() == checker.stages.getPeriod() || !checkMindSporeRounds(checker))
+    checkBackwardEdges(checker);
   checkParameterStages(checker);
   checkLoops(checker);
 }

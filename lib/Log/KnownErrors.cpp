@@ -59,6 +59,10 @@ static constexpr KnownError kKnownErrors[] = {
     {Detail, "device-count", "or equal to 1, 2 or 4, but got the value of device_num: {#devices}",
      "MindSpore runs on 1, 2, 4 or a multiple of 8 devices, not on {devices}",
      "change the number of workers"},
+    {Detail, "device-count",
+     "the optimizer_weight_shard_size {#shards} should not exceed the device num {#devices}",
+     "optimizer_weight_shard_size is {shards}, but there are only {devices} devices",
+     "lower it to the devices of a stage, or leave it out"},
     {Detail, "rank-mismatch",
      "The strategy is {strategy}, strategy len: {#given} is not equal to inputs len: {#rank}, "
      "index: {#input}",
@@ -137,6 +141,19 @@ static constexpr KnownError kKnownErrors[] = {
     {PythonError, "setting-conflict", "with interleave, should enable lazy_inline",
      "an interleaved pipeline needs lazy_inline, which is off",
      "put @lazy_inline on the __init__ of the model that the pipeline cell wraps"},
+    {PythonError, "setting-conflict", "The pointer[grad_accu] is null",
+     "the training step runs in micro-batches, but has no accu_grads in which to add up their "
+     "gradients",
+     "pass the gradients through nn.PipelineGradReducer(optimizer.parameters) before the "
+     "optimizer, or train with mindspore.Model"},
+    {PythonError, "setting-conflict",
+     "the graph can not contain communication op{}communication op : {op},",
+     "{op} is in the network, but in this parallel mode MindSpore allows only the collectives that "
+     "it inserts itself",
+     "remove it, or call it inside an ops.Morph"},
+    {PythonError, "micro-batches", "but got MicroBatch:{#micro} StageNum:{#stages}",
+     "the number of micro-batches, {micro}, is below the number of stages, {stages}",
+     "set micro_batch_num (or the pipeline cell's micro_size) to {stages} or more"},
     {PythonError, "frozen-stage",
      "each stage must have at least one parameter that needs to be trained, but stage: {#stage}",
      "stage {stage} has no trainable parameter of its own, and MindSpore needs one",

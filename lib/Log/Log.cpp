@@ -23,6 +23,13 @@ constexpr size_t kMaxCauses = 20, kMaxQuote = 400;
 constexpr StringLiteral kCaptureGraph =
     "run the job with MS_DEV_SAVE_GRAPHS=2 MS_DEV_SAVE_GRAPHS_PATH=graphs in its environment, and "
     "then: shard-opt --verify --devices=N --stages=K graphs";
+constexpr StringLiteral kErrorMarks[] = {"[ERROR]",     "Error: ",           "[CRITICAL]",
+                                         "[EXCEPTION]", "Exception: ",       " - ERROR ",
+                                         "core dumped", "Segmentation fault"};
+/// These tell of a failure only in the last lines, where a job that ends well has none of them.
+constexpr StringLiteral kLastWords[] = {
+    "abort",  "cancelled",     "error",  "exception",  "fail",      "fatal",   "interrupt",
+    "killed", "out of memory", "signal", "terminated", "timed out", "timeout", "traceback"};
 constexpr KnownError kOtherDetail{Role::Detail, "refused-strategy",
                                   "",           "MindSpore refused the strategy of {op}: {detail}",
                                   "",           true};
@@ -107,7 +114,7 @@ public:
   explicit Explainer(const MemoryBuffer &buffer) : buffer(buffer), log(buffer.getBuffer()) {
     for (auto [index, error] : enumerate(errors))
       filter.add(getKeyText(error.pattern), index % kErrorBit);
-    for (StringRef mark : {"[ERROR]", "Error: "})
+    for (StringRef mark : kErrorMarks)
       filter.add(mark, kErrorBit);
   }
 
@@ -142,8 +149,8 @@ private:
   }
 
   void readLine(StringRef line, uint64_t candidates) {
-    bool isError =
-        candidates >> kErrorBit && (line.contains("[ERROR]") || line.contains("Error: "));
+    bool isError = candidates >> kErrorBit &&
+                   any_of(kErrorMarks, [&](StringRef mark) { return line.contains(mark); });
     if (isError && !firstError.data()) {
       firstError = line;
       firstErrorNumber = number;
@@ -229,8 +236,6 @@ private:
   Stack readStack(const Cause &cause, const Cause &exception) const {
     if (exception.error->role == Role::PythonError)
       return readPythonStack(log, exception.line);
-    if (exception.error->role == Role::Detail)
-      return {};
     // The first stack for this kind of op belongs to the first detail about it.
     if (exception.isExplained)
       return {{}, "another op of this kind failed too; this rank's own log has the line", {}};
@@ -238,6 +243,10 @@ private:
         log, exception.line, cause.captures.contains("op") ? cause.captures.at("op") : "reshape",
         [&](StringRef line) {
           std::optional<Cause> other = recognise(line, filter.getCandidates(line));
+          // Without an exception of its own, a detail cannot tell its stack from another's.
+          if (exception.error->role == Role::Detail)
+            return line.contains("Error: ") ||
+                   (other && findOpName(line) != findOpName(cause.line));
           return other && other->error->role != Role::Detail &&
                  other->error->role != Role::PythonError &&
                  (other->error != exception.error || other->captures != exception.captures);
@@ -289,6 +298,8 @@ private:
     SourcePosition inLog = locate(cause.line, cause.number);
     Message message{Severity::Error, error.rule.str(), stack.blame.value_or(inLog),
                     expand(error.meaning, captures)};
+    for (const SourcePosition &caller : stack.callers)
+      message.notes.push_back({caller, "called from here"});
     if (stack.blame || cause.count > 1)
       message.notes.push_back(
           {inLog, cause.count > 1 ? formatv("the log has this {0} times, first here", cause.count)
@@ -306,16 +317,37 @@ private:
     return message;
   }
 
-  Message describeUnknown() const {
-    Message message{Severity::Warning,
-                    "unknown-error",
-                    {buffer.getBufferIdentifier().str()},
-                    "this log has no known error"};
+  /// A job that is killed, or dies in a library, logs no error line of the usual kinds.
+  void findLastWords() {
+    constexpr unsigned kLastLines = 10;
+    StringRef rest = log.drop_back(log.ends_with("\n"));
+    for (unsigned back = 0; back < kLastLines && !rest.empty(); ++back) {
+      StringRef line = rest.substr(rest.rfind('\n') + 1);
+      rest = rest.drop_back(std::min(line.size() + 1, rest.size()));
+      bool isRoutine = line.contains("INFO") || line.contains("WARNING");
+      if (!isRoutine && any_of(kLastWords, [&](StringRef word) {
+            return line.take_front(kMaxQuote).contains_insensitive(word);
+          })) {
+        firstError = line;
+        firstErrorNumber = number - back;
+        ++errorLines;
+      }
+    }
+  }
+
+  Message describeUnknown() {
+    if (!firstError.data())
+      findLastWords();
     if (!firstError.data()) {
+      Message message{Severity::Warning,
+                      "unknown-error",
+                      {buffer.getBufferIdentifier().str()},
+                      "this log has no known error"};
       message.notes.push_back({{}, "it has no error line at all; another rank's log may"});
       return message;
     }
-    message.position = locate(firstError, firstErrorNumber);
+    Message message{Severity::Error, "unknown-error", locate(firstError, firstErrorNumber),
+                    "the job failed, but this log has no known error"};
     message.notes.push_back({{},
                              "this is the first of " + countNoun(errorLines, "error line") +
                                  "; after a time-out, the cause is in another rank's log"});

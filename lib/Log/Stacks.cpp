@@ -121,6 +121,22 @@ static bool mentions(StringRef code, StringRef op) {
   return at != StringRef::npos && (at == 0 || !isAlpha(code[at - 1]));
 }
 
+/// The frames after the first that are calls, and not the `def` of a function or a repeat.
+static std::vector<SourcePosition> listCallers(ArrayRef<SourcePosition> frames) {
+  constexpr size_t kMaxCallers = 3;
+  std::vector<SourcePosition> shown = {frames.front()};
+  for (const SourcePosition &frame : frames) {
+    StringRef code = StringRef(frame.quote).ltrim();
+    if (shown.size() <= kMaxCallers && !code.empty() && !code.starts_with("def ") &&
+        !code.starts_with("@") && none_of(shown, [&](const SourcePosition &other) {
+          return other.file == frame.file && other.line == frame.line;
+        }))
+      shown.push_back(frame);
+  }
+  shown.erase(shown.begin());
+  return shown;
+}
+
 Stack readGraphStack(StringRef log, StringRef line, StringRef op,
                      function_ref<bool(StringRef)> isRival) {
   bool hasRival = false, isComplete = false;
@@ -146,9 +162,10 @@ Stack readGraphStack(StringRef log, StringRef line, StringRef op,
   });
   if (frames.empty() && isComplete)
     frames = traceback.take();
+  llvm::erase_if(frames, [](const SourcePosition &frame) { return isFrameworkFile(frame.file); });
   for (const SourcePosition &frame : frames)
-    if (!isFrameworkFile(frame.file) && (!hasRival || mentions(frame.quote, op)))
-      return {frame, {}, {}};
+    if (!hasRival || mentions(frame.quote, op))
+      return {frame, {}, {}, hasRival ? std::vector<SourcePosition>() : listCallers(frames)};
   return {{},
           hasRival     ? "other ranks failed differently at the same time, and their stacks are "
                          "mixed; this rank's own log has the line"

@@ -17,6 +17,8 @@ struct Stack {
   llvm::StringRef doubt;
   /// For a traceback, all its lines.
   std::vector<llvm::StringRef> lines;
+  /// The user's lines that lead to `blame`, innermost first.
+  std::vector<SourcePosition> callers = {};
 };
 
 /// The stack that MindSpore prints after the exception in `line`, which is part of `log`. `isRival`

@@ -206,6 +206,7 @@ std::optional<Primitive> describePrimitive(Operation *op) {
     addShapePrimitives(all);
     addIndexingPrimitives(all);
     addNetworkPrimitives(all);
+    addWindowPrimitives(all);
     return all;
   }();
   // A factor's id must fit its type, however many tensors a tuple holds.
@@ -236,12 +237,30 @@ std::optional<Primitive> describePrimitive(Operation *op) {
   return std::move(static_cast<Primitive &>(b));
 }
 
-std::optional<FactorId> findBlindBatch(const FactorRule &rule, int64_t devices) {
+std::string spellConstructor(Operation *op) {
+  constexpr StringLiteral kOnlyGenerated =
+      "ClampScalar Convolution CrossEntropyLoss DivMod Embedding FlashAttentionScore FmodScalar "
+      "FmodTensor GroupNorm GroupedMatmul Index IndexSelect LayerNormV3 Max MaxDim Muls Outer "
+      "RepeatInterleaveInt RotaryPositionEmbedding SiLU SplitTensor SplitWithSize Swiglu "
+      "TopKRouter";
+  StringRef name = op->getName().stripDialect();
+  bool isGenerated = name.ends_with("Ext") || name.starts_with("Inplace") ||
+                     name.starts_with("Remainder") ||
+                     llvm::is_contained(llvm::split(kOnlyGenerated, ' '), name);
+  return (Twine(isGenerated ? "ops.auto_generate." : "ops.") + name +
+          (op->hasAttr(kArguments) ? "(...)" : "()"))
+      .str();
+}
+
+bool cutsBlindly(const FactorRule &rule, int64_t devices) {
   auto divides = [&](const TensorRule &tensor) {
     return !tensor.shape.empty() && tensor.shape[0] > 0 && tensor.shape[0] % devices == 0;
   };
-  if (devices == 1 || !divides(rule.operands[0]) || !divides(rule.results[0]) ||
-      rule.operands[0].dims[0].factors.empty())
+  return devices > 1 && divides(rule.operands[0]) && divides(rule.results[0]);
+}
+
+std::optional<FactorId> findBlindBatch(const FactorRule &rule, int64_t devices) {
+  if (!cutsBlindly(rule, devices) || rule.operands[0].dims[0].factors.empty())
     return std::nullopt;
   return rule.operands[0].dims[0].factors.front();
 }

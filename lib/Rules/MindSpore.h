@@ -32,8 +32,9 @@ struct Primitive {
   std::optional<int64_t> batchSize = {};
   /// Why MindSpore finds no working strategy by itself; empty if it does.
   llvm::StringRef noDefault = {};
-  /// For `BatchOnly`: inputs of unequal batch size are noticed when compiling, not when running.
-  bool checksShapes = false;
+  /// For `BatchOnly`: an argument gives the size of the result's first dimension, and MindSpore
+  /// does not cut that size.
+  bool fixesBatchSize = false;
   /// No strategy may split it, though the default does.
   bool splitsOnlyByDefault = false;
   /// Its strategy may be a `Layout`, and not only tuples of counts.
@@ -41,13 +42,24 @@ struct Primitive {
   /// It reads a table, its first input, by index. If the table's rows are split, the spare devices
   /// come first in the device matrix.
   bool isLookup = false;
+  /// If its indices have 64 bits, the factor that must then stay whole: MindSpore would subtract
+  /// an int32 offset from them.
+  std::optional<FactorId> needsNarrowIndices = {};
   /// If it takes an `out_strategy`, the dimension of its result that a reduce-scatter may cut.
   std::optional<unsigned> scatteredDim = {};
+  /// Which `Layout` it takes for its result. `Own` is what its inputs imply.
+  enum class ResultLayout : uint8_t { None, Own, Unknown } resultLayout = ResultLayout::None;
   /// The dump does not hold its body.
   bool isOpaque = false;
 };
 
 std::optional<Primitive> describePrimitive(mlir::Operation *op);
+
+/// How Python makes the primitive: `ops.Add()`, or `ops.Softmax(...)` if it may need arguments.
+std::string spellConstructor(mlir::Operation *op);
+
+/// Whether MindSpore cuts a `BatchOnly` primitive over `devices` at all.
+bool cutsBlindly(const FactorRule &rule, int64_t devices);
 
 /// The factor that MindSpore cuts over `devices` in a `BatchOnly` primitive, whatever it means.
 std::optional<FactorId> findBlindBatch(const FactorRule &rule, int64_t devices);

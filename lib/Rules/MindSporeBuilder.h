@@ -101,6 +101,7 @@ void addElementwisePrimitives(PrimitiveTable &table);
 void addShapePrimitives(PrimitiveTable &table);
 void addIndexingPrimitives(PrimitiveTable &table);
 void addNetworkPrimitives(PrimitiveTable &table);
+void addWindowPrimitives(PrimitiveTable &table);
 
 } // namespace shardopt::ms
 

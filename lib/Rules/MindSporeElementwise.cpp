@@ -106,8 +106,21 @@ static void addPointwise(PrimitiveTable &table) {
   });
   table.add("Select", [](PrimitiveBuilder &b) {
     describeElementwise(b);
-    if (!llvm::all_equal(llvm::map_range(b.rule.operands, [](auto &t) { return t.shape; })))
-      b.refuse("broadcasts an input, but MindSpore splits it only if all three have one shape");
+    constexpr StringLiteral kWhy =
+        "broadcasts an input, but MindSpore needs one tuple for all three";
+    if (!llvm::all_equal(llvm::map_range(b.rule.operands, [](auto &t) { return t.shape.size(); })))
+      return b.refuse(kWhy);
+    SmallVector<FactorId> broadcast;
+    for (const TensorRule &operand : b.rule.operands)
+      for (auto [own, full] : llvm::zip(operand.dims, b.rule.results[0].dims))
+        if (own.factors.empty())
+          llvm::append_range(broadcast, full.factors);
+    // The default then leaves the batch whole.
+    llvm::erase_if(b.rule.batchFactors,
+                   [&](FactorId id) { return llvm::is_contained(broadcast, id); });
+    b.limits.emplace_back([=](ArrayRef<int64_t> counts, int64_t) {
+      return llvm::any_of(broadcast, [&](FactorId id) { return counts[id] > 1; }) ? kWhy.str() : "";
+    });
   });
   table.addBatchOnly(
       "AcosExt AcoshExt AddScalar Addcdiv AddcdivExt Addcmul AsinExt AsinhExt AtanExt Atan2Ext "
@@ -118,15 +131,12 @@ static void addPointwise(PrimitiveTable &table) {
       "InplaceZero IsInf IsNan IsNegInf LerpScalar Log10 Log2 LogAddExp LogSigmoid LogicalXor "
       "Logit MaskedFillScalar MishExt OnesLikeExt PowScalarTensor PowTensorScalar RandLikeExt "
       "RandnLike SeLUExt Sinc SubScalar Threshold TrilExt XLogYScalarOther XLogYScalarSelf "
-      "ZerosLikeExt BernoulliExt Angle Complex Conj Real Copy Detach EmptyLike EqScalar LessScalar "
+      "ZerosLikeExt BernoulliExt Angle Complex ClampTensor Conj Real Copy Detach EmptyLike "
+      "EqScalar LessScalar "
       "InplaceClampTensor InplaceElu InplaceExp InplaceFillTensor InplaceFloor InplaceHardtanh "
       "InplaceLog InplaceMaskedFillTensor InplaceNormal InplaceSigmoid InplaceTanh "
       "InplaceThreshold InplaceUniform LogAddExp2 RandIntLike SelectV2 ToDtype UniformExt",
       describeElementwise);
-  table.addBatchOnly("ClampTensor", [](PrimitiveBuilder &b) {
-    describeElementwise(b);
-    b.checksShapes = true;
-  });
   table.add("Cast StopGradient Contiguous TensorMove InsertGradientOf HookBackward "
             "CellBackwardHook mutable MoveTo Switch EnvironGet",
             describeElementwise, Handling::Follows);
@@ -175,15 +185,25 @@ static void addScans(PrimitiveTable &table) {
   table.add("L2Normalize", alongAxis(-1, 0, kNormalises));
   table.add("Sort SortExt", alongAxis(1, -1, kSorts));
   table.add("TopK", alongAxis(-1, -1, kSorts));
-  table.add("TopkExt", alongAxis(2, -1, kSorts));
+  table.add("TopkExt", alongAxis(2, -1, kSorts, IfBatchIsAxis::StaysWhole));
   table.add("ReverseV2", alongAxis(1, 0, "it reverses it"));
   table.add("Swiglu", alongAxis(1, -1, "it multiplies one half of it by the other"));
   table.add("CumSum CumsumExt CumProd Cummax Cummin",
             alongAxis(1, 0, "it accumulates along it", IfBatchIsAxis::StaysWhole));
   table.addBatchOnly("LogSoftmaxExt", alongAxis(1, -1, kNormalises));
+  table.addBatchOnly("SearchSorted", [](PrimitiveBuilder &b) {
+    if (b.rank(0) > 1)
+      b.link({{0, 0}, {1, 0}, {b.result(), 0}});
+    else
+      b.keepWhole({{0, 0}}, "it searches it");
+  });
+  table.addBatchOnly("Roll", [](PrimitiveBuilder &b) {
+    Numbers axes = b.getAxes(2, b.rank(0));
+    b.alignAll(axes.empty() ? llvm::to_vector(llvm::seq(b.rank(0))) : axes, "it rolls along it");
+  });
   table.addBatchOnly("ArgSort", alongAxis(1, -1, kSorts));
-  table.addBatchOnly("GLU CumminExt Roll Multinomial MultinomialExt Unique2 NonZero NonZeroExt "
-                     "BincountExt HistcExt SearchSorted MaskedSelect InnerNonZero Kthvalue "
+  table.addBatchOnly("GLU CumminExt Multinomial MultinomialExt Unique2 NonZero NonZeroExt "
+                     "BincountExt HistcExt MaskedSelect InnerNonZero Kthvalue "
                      "UniqueDim UniqueConsecutive",
                      describeBatch);
 }

@@ -2,6 +2,7 @@
 
 #include "Rules/MindSporeBuilder.h"
 
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -75,6 +76,10 @@ static std::string checkSplitTable(const Lookup &factors, int64_t axis, int64_t 
   return "";
 }
 
+static bool hasWideIndices(const PrimitiveBuilder &b, TensorIndex indices) {
+  return b.fits && getElementTypeOrSelf(b.op->getOperand(indices)).isInteger(64);
+}
+
 static void describeGather(PrimitiveBuilder &b, TensorIndex indices, int64_t axis,
                            int64_t batchDims) {
   Lookup factors = linkLookup(b, 0, indices, axis, batchDims);
@@ -84,12 +89,16 @@ static void describeGather(PrimitiveBuilder &b, TensorIndex indices, int64_t axi
     b.limits.emplace_back([=, rows = b.size({0, 0})](ArrayRef<int64_t> counts, int64_t devices) {
       return checkSplitTable(factors, axis, rows, counts, devices);
     });
+  if (hasWideIndices(b, indices) && batchDims == 0 && b.rank(0) > 0)
+    b.needsNarrowIndices = factors.table[axis];
 }
 
 static void describeEmbedding(PrimitiveBuilder &b) {
   linkLookup(b, b.input(1), b.input(0), 0, 0);
   b.batchSize = 0;
   b.splitsOnlyByDefault = true;
+  if (hasWideIndices(b, b.input(0)) && !b.rule.batchFactors.empty())
+    b.needsNarrowIndices = b.rule.batchFactors.front();
 }
 
 /// `GatherD(x, dim, index)`
@@ -154,11 +163,9 @@ static PrimitiveTable::Describe scatter(Depth depthOf, Indexed indexed) {
 }
 
 /// `(x, dim, index, source)`, which all have one rank.
-static PrimitiveTable::Describe scatterElements(int axisPosition, bool checksShapes = false) {
-  return [=](PrimitiveBuilder &b) {
-    b.alignAll({b.getAxis(axisPosition, 0, b.rank(0))}, kIndexed);
-    b.checksShapes = checksShapes;
-  };
+static PrimitiveTable::Describe scatterElements(int axisPosition) {
+  return
+      [=](PrimitiveBuilder &b) { b.alignAll({b.getAxis(axisPosition, 0, b.rank(0))}, kIndexed); };
 }
 
 /// `IndexAddExt(x, dim, index, source)`
@@ -214,14 +221,10 @@ void addIndexingPrimitives(PrimitiveTable &table) {
             "TensorScatterDiv TensorScatterMax TensorScatterMin",
             scatter(Depth::LastOfIndices, Indexed::Splittable));
   table.addBatchOnly("Scatter ScatterValue InplaceScatterSrc InplaceScatterValue InplaceScatterAdd "
-                     "InplaceScatterSrcReduce InplaceScatterValueReduce",
+                     "ScatterAddExt InplaceScatterSrcReduce InplaceScatterValueReduce",
                      scatterElements(1));
-  table.addBatchOnly("ScatterAddExt", scatterElements(1, /*checksShapes=*/true));
   table.addBatchOnly("TensorScatterElements", scatterElements(3));
-  table.addBatchOnly("ScatterNd", [](PrimitiveBuilder &b) {
-    b.reduce({{0, 0}, {1, 0}});
-    b.checksShapes = true;
-  });
+  table.addBatchOnly("ScatterNd", [](PrimitiveBuilder &b) { b.reduce({{0, 0}, {1, 0}}); });
   table.add("TopKRouter", describeBatch);
   table.add("IndexAddExt", describeIndexAdd);
   table.add("UnsortedSegmentSum", segments(Combiner::Sum));

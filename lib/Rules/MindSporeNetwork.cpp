@@ -1,4 +1,4 @@
-// MindSpore's layers: matrix products, attention, convolution, pooling, norms and losses.
+// MindSpore's layers: matrix products, attention, norms and losses.
 
 #include "Rules/MindSporeBuilder.h"
 #include "Rules/Work.h"
@@ -53,6 +53,7 @@ static void describeMatMul(PrimitiveBuilder &b) {
   linkProduct(b, {.transposeLeft = b.getInt("transpose_a", 2, 0) != 0,
                   .transposeRight = b.getInt("transpose_b", 3, 0) != 0});
   b.scatteredDim = std::max<int64_t>(b.rank(b.result()) - 2, 0);
+  b.resultLayout = Primitive::ResultLayout::Own;
 }
 
 /// `(x, weights, bias, ..., group_list)`: rows of `x` meet the matrix of their group's expert.
@@ -159,6 +160,7 @@ static void describeFlashAttention(PrimitiveBuilder &b) {
     }
   }
   b.cutByDefault({query, 0});
+  b.resultLayout = Primitive::ResultLayout::Unknown;
   if (layout.starts_with("S") || b.rank(mask) == 2)
     b.noDefault =
         "it would split the first dimension of every input, which is not always the batch";
@@ -193,113 +195,6 @@ static void addAttention(PrimitiveTable &table) {
   table.add("ReshapeAndCache", [](PrimitiveBuilder &b) {
     b.link({{0, -1}, {b.input(1), -1}, {b.input(2), 2}, {b.input(3), 2}});
   });
-}
-
-//===----------------------------------------------------------------------===//
-// Convolution and pooling
-//===----------------------------------------------------------------------===//
-
-/// An attribute with a value for each spatial dimension, perhaps after some for N and C.
-static int64_t getSpatial(PrimitiveBuilder &b, StringRef name, int position, int64_t dim) {
-  Numbers values = b.getInts(name, position);
-  auto fromEnd = static_cast<size_t>(b.rank(0) - dim);
-  if (values.empty())
-    return 1;
-  int64_t value = values[values.size() >= fromEnd ? values.size() - fromEnd : 0];
-  b.require(value > 0 && llvm::isInt<31>(value));
-  return b.fits ? value : 1;
-}
-
-/// A dimension over which a window moves. Devices exchange the overlap of neighbouring windows
-/// only if `exchanges`.
-static void linkWindows(PrimitiveBuilder &b, int64_t dim, int64_t window, int64_t stride,
-                        bool exchanges) {
-  Dims dims = {{0, dim}, {b.result(), dim}};
-  int64_t input = b.size(dims[0]), output = b.size(dims[1]);
-  if (b.rank(0) == 5 && dim == 4)
-    b.keepWhole(dims, "MindSpore does not split the last of three spatial dimensions");
-  else if (window > stride && !exchanges)
-    b.keepWhole(dims, "its windows overlap, and MindSpore exchanges no borders for this op");
-  else if (output == 1 || (window <= stride && input > 0 && input % stride != 0))
-    b.keepWhole(dims, "a window would lie on two devices");
-  else
-    b.link(dims, {.size = window <= stride && input > 0 ? input / stride : 0});
-}
-
-/// `(x, weight, bias)`. The factors are (n, input channels, spatial..., output channels).
-static void describeConvolution(PrimitiveBuilder &b, int stridePosition, int dilationPosition,
-                                int groupsPosition) {
-  TensorIndex weight = b.input(1), result = b.result();
-  constexpr StringLiteral kGrouped =
-      "MindSpore does not split the channels of a grouped convolution";
-  bool isGrouped = b.getInt("group", groupsPosition, 1) != 1;
-  Attribute mode = b.get("pad_mode");
-  auto modeName = dyn_cast_if_present<StringAttr>(mode);
-  bool isValid = b.getInt("pad_mode", -1, 0) == 2 ||
-                 (modeName && modeName.getValue().equals_insensitive("valid"));
-  b.rule.batchFactors = {b.link({{0, 0}, {result, 0}})};
-  if (isGrouped)
-    b.keepWhole({{0, 1}, {weight, 1}}, kGrouped);
-  else
-    b.reduce({{0, 1}, {weight, 1}});
-  for (int64_t dim = 2; dim < b.rank(0); ++dim) {
-    int64_t taps = std::clamp<int64_t>(b.size({weight, dim}), 1, INT32_MAX);
-    int64_t window = getSpatial(b, "dilation", dilationPosition, dim) * (taps - 1) + 1;
-    linkWindows(b, dim, window, getSpatial(b, "stride", stridePosition, dim), !isValid);
-  }
-  Dims channels = {{weight, 0}, {result, 1}, {b.input(2), 0}};
-  if (isGrouped)
-    b.keepWhole(channels, kGrouped);
-  else
-    b.link(channels);
-  for (int64_t dim = 2; dim < b.rank(weight); ++dim)
-    b.keepWhole({{weight, dim}}, "it is the kernel's window");
-}
-
-static void describeTransposedConvolution(PrimitiveBuilder &b) {
-  b.rule.batchFactors = {b.link({{0, 0}, {b.result(), 0}})};
-  b.reduce({{0, 1}, {1, 0}});
-  for (int64_t dim = 2; dim < b.rank(0); ++dim)
-    b.link({{0, dim}, {b.result(), dim}});
-  b.link({{1, 1}, {b.result(), 1}});
-}
-
-static void describePooling(PrimitiveBuilder &b) {
-  b.rule.batchFactors = {b.link({{0, 0}, {b.result(), 0}})};
-  b.link({{0, 1}, {b.result(), 1}});
-  for (int64_t dim = 2; dim < b.rank(0); ++dim)
-    linkWindows(b, dim, getSpatial(b, "kernel_size", 1, dim), getSpatial(b, "strides", 2, dim),
-                /*exchanges=*/false);
-}
-
-static void addWindows(PrimitiveTable &table) {
-  table.add("Conv2D Conv3D", [](PrimitiveBuilder &b) { describeConvolution(b, -1, -1, -1); });
-  table.add("Convolution", [](PrimitiveBuilder &b) {
-    if (b.getInt("transposed", 6, 0))
-      return describeTransposedConvolution(b);
-    describeConvolution(b, 3, 5, 8);
-    if (b.input(2) != kAbsent)
-      b.refuse("has a bias, and MindSpore splits it only without one; add the bias separately");
-  });
-  table.add("Conv2DTranspose Conv2DBackpropInput", describeTransposedConvolution);
-  table.add("MaxPool AvgPool MaxPool3D AvgPool3D", describePooling);
-  table.add("ResizeNearestNeighbor", [](PrimitiveBuilder &b) {
-    b.alignAll();
-    b.cutByDefault({0, 0});
-  });
-  table.add("ResizeBilinear ResizeBilinearV2", [](PrimitiveBuilder &b) {
-    b.alignAll({2}, "MindSpore does not split the height of a bilinear resize");
-    b.cutByDefault({0, 0});
-  });
-  table.addBatchOnly(
-      "Conv1DExt Conv1DPadding Conv2DExt Conv2DPadding Conv3DExt Conv3DPadding ConvolutionStr "
-      "ConvTranspose2D Conv3DTranspose AvgPool1D AvgPool2D AvgPool3DExt MaxPoolWithIndices "
-      "MaxPoolWithMask MaxPoolWithArgmax MaxPoolWithArgmaxV2 AdaptiveAvgPool1D AdaptiveAvgPool2D "
-      "AdaptiveAvgPool2DExt AdaptiveAvgPool3D AdaptiveAvgPool3DExt AdaptiveMaxPool1D "
-      "AdaptiveMaxPool2D UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D UpsampleLinear1D "
-      "UpsampleBilinear2D UpsampleBicubic2D UpsampleTrilinear3D ResizeNearestNeighborV2 "
-      "ResizeBicubic ResizeLinear1D LRN GridSampler3D MaxUnpool2DExt",
-      describeBatch);
 }
 
 //===----------------------------------------------------------------------===//
@@ -348,7 +243,11 @@ static void describePointwiseLoss(PrimitiveBuilder &b) {
 
 static void addNormsAndLosses(PrimitiveTable &table) {
   // MindSpore sums BatchNorm's and RmsNorm's statistics over the devices that share them.
-  table.add("BiasAdd PReLU BatchNorm", describePerChannel);
+  table.add("PReLU BatchNorm", describePerChannel);
+  table.add("BiasAdd", [](PrimitiveBuilder &b) {
+    describePerChannel(b);
+    b.resultLayout = Primitive::ResultLayout::Own;
+  });
   table.add("RmsNorm", describeElementwise);
   table.add("LayerNorm LayerNormV3",
             [](PrimitiveBuilder &b) { normaliseFrom(b, b.getInt("begin_norm_axis", 3, 1)); });
@@ -358,10 +257,8 @@ static void addNormsAndLosses(PrimitiveTable &table) {
       b.keepWhole({{0, dim}}, "it normalises over it");
   });
   table.addBatchOnly("LayerNormExt BatchNormExt InstanceNorm", describeBatch);
-  table.addBatchOnly("AddRmsNorm AddLayerNormV2", [](PrimitiveBuilder &b) {
-    normaliseFrom(b, -1);
-    b.checksShapes = true;
-  });
+  table.addBatchOnly("AddRmsNorm AddLayerNormV2",
+                     [](PrimitiveBuilder &b) { normaliseFrom(b, -1); });
 
   table.add("SoftmaxCrossEntropyWithLogits CrossEntropyLoss", describeClassLoss);
   table.add("SparseSoftmaxCrossEntropyWithLogits", [](PrimitiveBuilder &b) {
@@ -384,12 +281,10 @@ static void addNormsAndLosses(PrimitiveTable &table) {
 void addNetworkPrimitives(PrimitiveTable &table) {
   addProducts(table);
   addAttention(table);
-  addWindows(table);
   addNormsAndLosses(table);
-  table.refuseLayouts("ApplyRotaryPosEmb AvgPool BatchNorm Conv2D Conv2DTranspose Conv3D "
-                      "Convolution CrossEntropyLoss GroupNorm KLDivLoss MaxPool MaxPool3D PReLU "
-                      "ResizeBilinearV2 ResizeNearestNeighbor RotaryPositionEmbedding "
-                      "SoftmaxCrossEntropyWithLogits SparseSoftmaxCrossEntropyWithLogits");
+  table.refuseLayouts("ApplyRotaryPosEmb BatchNorm CrossEntropyLoss GroupNorm KLDivLoss PReLU "
+                      "RotaryPositionEmbedding SoftmaxCrossEntropyWithLogits "
+                      "SparseSoftmaxCrossEntropyWithLogits");
 }
 
 } // namespace shardopt::ms

@@ -29,6 +29,15 @@ static void describeRegrouping(PrimitiveBuilder &b) {
   b.rule.isReshape = false;
 }
 
+/// The second argument is the shape of the result, or a tensor of that shape.
+static PrimitiveTable::Describe toGivenShape(void (*describe)(PrimitiveBuilder &)) {
+  return [=](PrimitiveBuilder &b) {
+    describe(b);
+    Numbers shape = b.getInts("shape", 1);
+    b.fixesBatchSize = b.numInputs() > 1 || (!shape.empty() && shape.front() != -1);
+  };
+}
+
 /// Adds or removes dimensions of size 1.
 static void describeUnitDims(PrimitiveBuilder &b) {
   int64_t next = 0;
@@ -51,6 +60,7 @@ static void permute(PrimitiveBuilder &b, Numbers order) {
   for (int64_t dim = 0; dim < b.rank(0); ++dim)
     b.link({{0, dim}, {b.result(), llvm::find(order, dim) - order.begin()}});
   b.cutByDefault({0, 0});
+  b.resultLayout = Primitive::ResultLayout::Unknown;
 }
 
 static void describeTranspose(PrimitiveBuilder &b) { permute(b, b.getInts("perm", 1)); }
@@ -83,6 +93,7 @@ static void describeTile(PrimitiveBuilder &b) {
       b.link({{result, dim}}, {.size = to / from});
   }
   b.rule.strategyTensors = {static_cast<unsigned>(result)};
+  b.resultLayout = Primitive::ResultLayout::Unknown;
   b.cutByDefault({result, 0});
   if (b.rank(0) > 0 && b.size({0, 0}) > 0)
     b.batchSize = b.size({0, 0});
@@ -172,14 +183,15 @@ static void describeStridedSlice(PrimitiveBuilder &b) {
 
 void addShapePrimitives(PrimitiveTable &table) {
   table.add("Reshape", describeReshape, Handling::Follows);
-  table.addBatchOnly("Flatten FlattenExt View ViewAs", describeRegrouping);
+  table.addBatchOnly("Flatten FlattenExt", describeRegrouping);
+  table.addBatchOnly("View ViewAs", toGivenShape(describeRegrouping));
   table.add("ExpandDims Squeeze", describeUnitDims);
   table.addBatchOnly("ExpandDimsView", describeUnitDims);
   table.add("Transpose", describeTranspose);
   table.addBatchOnly("TransposeView", describeTranspose);
   table.addBatchOnly("TransposeExt TransposeExtView", describeSwap);
   table.add("BroadcastTo", describeBroadcast);
-  table.addBatchOnly("BroadcastToView ExpandAs", describeBroadcast);
+  table.addBatchOnly("BroadcastToView ExpandAs", toGivenShape(describeBroadcast));
   table.add("Tile", describeTile);
   table.add("RepeatInterleave RepeatInterleaveInt RepeatElements", [](PrimitiveBuilder &b) {
     if (b.rank(0) != b.rank(b.result()))
@@ -206,7 +218,11 @@ void addShapePrimitives(PrimitiveTable &table) {
 
   table.add("StridedSlice", describeStridedSlice);
   table.add("Slice SliceExt", resizing(kSliced));
-  table.addBatchOnly("SliceExtView Narrow NarrowView", resizing(kSliced));
+  table.addBatchOnly("SliceExtView", resizing(kSliced));
+  table.addBatchOnly("Narrow NarrowView", [](PrimitiveBuilder &b) {
+    resizing(kSliced)(b);
+    b.fixesBatchSize = b.getAxis(1, 0, b.rank(0)) == 0;
+  });
   table.add("PadV3", resizing("it pads it"));
   table.addBatchOnly("Pad ConstantPadND MirrorPad ReflectionPad1D ReflectionPad2D "
                      "ReplicationPad1D ReplicationPad2D",

@@ -26,8 +26,12 @@ class Module:
             return self.contents
         return self.contents.encode(errors="surrogateescape")
 
-    def __str__(self) -> str:
+    @property
+    def text(self) -> str:
         return bytes(self).decode(errors="replace")
+
+    def __str__(self) -> str:
+        return self.text
 
     def save(self, path: str | os.PathLike[str]) -> None:
         Path(path).write_bytes(bytes(self))

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import shardopt
 from shardopt.mindspore import apply, check
 
 ms = pytest.importorskip("mindspore", reason="needs MindSpore: make test-mindspore")
@@ -114,6 +115,22 @@ def test_the_context_gives_the_settings():
     assert [error.rule for error in check(net, *inputs).errors] == ["indivisible"]
 
 
+def test_the_context_says_how_the_data_is_shared_out():
+    net, inputs = nets.Gate(1), (zeros(2, 4), zeros(2, 1))
+    ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel", device_num=8)
+    ms.set_auto_parallel_context(dataset_strategy=((4, 1), (4, 1)))
+    assert check(net, *inputs)
+    ms.set_auto_parallel_context(dataset_strategy=((4, 1), (8, 1)))
+    (error,) = check(net, zeros(2, 4), zeros(1, 1)).errors
+    assert "dataset_strategy splits input 1 8 ways" in error.message
+
+
+def test_the_result_gives_the_graph_to_the_other_steps():
+    result = check(nets.Gate(), zeros(8, 4), zeros(8, 1), devices=8)
+    assert shardopt.verify(result.module, **result.options).errors == result.errors
+    assert [found.rule for found in result.find_repairs() if found.fix] == ["strategy-mismatch"]
+
+
 def test_nothing_changes_and_a_net_that_has_run_is_checked(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     ms.set_context(mode=ms.GRAPH_MODE)
@@ -140,8 +157,14 @@ def test_a_net_that_does_not_compile_gets_mindspores_message():
     assert "broadcast" in error.message
 
 
-def launch(folder, script, *arguments):
-    command = [sys.executable, "-m", "shardopt.mindspore", "--devices", "8", "--diagnostics=json"]
+def launch(folder, script, *arguments, devices=8):
+    command = [
+        sys.executable,
+        "-m",
+        "shardopt.mindspore",
+        f"--devices={devices}",
+        "--diagnostics=json",
+    ]
     command += ["--diagnostics-file", "found.json", script, *arguments]
     run = subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=600)
     found = map(json.loads, (folder / "found.json").read_text().splitlines())
@@ -166,10 +189,28 @@ def test_the_launcher_stops_a_script_at_its_model(tmp_path, style, rows, rule):
     assert printed == ("" if style == "wrapper" else "rank 0 helper gives 4.0\n")
 
 
-def test_a_script_that_compiles_nothing_does_not_pass(tmp_path):
-    (tmp_path / "idle.py").write_text("print('idle')")
-    errors, _ = launch(tmp_path, "idle.py")
-    assert errors == [("bad-input", (str(tmp_path / "idle.py"), None))]
+@pytest.mark.parametrize(
+    "mode, strategy, devices, rules",
+    [
+        ("auto_parallel", "sound", 8, []),
+        ("auto_parallel", "sound", 7, ["device-count"]),
+        ("auto_parallel", "faulty", 8, []),
+        ("sharding_propagation", "faulty", 8, ["strategy-mismatch"]),
+        ("wrapped sharding_propagation", "sound", 8, []),
+        ("wrapped sharding_propagation", "faulty", 8, ["strategy-mismatch"]),
+        ("data_parallel", "faulty", 7, []),
+        ("semi_auto_parallel for 16", "sound", 8, ["world-size"]),
+    ],
+)
+def test_the_launcher_follows_the_scripts_mode(tmp_path, mode, strategy, devices, rules):
+    errors, _ = launch(tmp_path, INPUTS / "modes.py", mode, strategy, devices=devices)
+    assert sorted({rule for rule, _ in errors}) == rules
+
+
+def test_a_script_sees_its_groups_and_does_not_pass_without_a_model(tmp_path):
+    errors, printed = launch(tmp_path, INPUTS / "groups.py")
+    assert printed == "8 4 0 4 3 [0, 2, 4, 6]\n"
+    assert errors == [("bad-input", (str(INPUTS / "groups.py"), None))]
 
 
 def test_the_launcher_finds_a_mistake_in_a_mindformers_model(tmp_path):

@@ -6,6 +6,7 @@ import pytest
 
 import shardopt
 
+np = pytest.importorskip("numpy")
 torch = pytest.importorskip("torch", reason="needs PyTorch: make test-torch")
 pytest.importorskip("torch_mlir", reason="needs torch-mlir: make test-torch")
 
@@ -84,7 +85,107 @@ def test_what_cannot_be_exported_is_a_located_error():
 
     with pytest.raises(shardopt.ShardOptError, match="cannot export Branching") as caught:
         shardopt.torch.export(Branching(), torch.zeros(2))
+    (error,) = caught.value.diagnostics
+    assert (error.file, error.line) == (__file__, inspect.getsourcelines(Branching.forward)[1] + 1)
+
+
+class Applying(torch.nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def count_in_own_range(x):
+    return torch.histc(x + 1, bins=4)
+
+
+def test_an_op_that_cannot_be_lowered_is_named_at_its_line(capfd):
+    with pytest.raises(shardopt.ShardOptError, match=r"cannot lower aten\.histc") as caught:
+        shardopt.torch.export(Applying(count_in_own_range), torch.zeros(8))
     assert caught.value.diagnostics[0].file == __file__
+    assert capfd.readouterr().err == ""
+
+
+def run(module, x, folder):
+    """The first result of the exported program."""
+    module.save(folder / "model.mlir")
+    np.save(folder / "x.npy", x.numpy())
+    command = ["shard-run", "model.mlir", "--input=x.npy", "--output=results"]
+    subprocess.run(command, cwd=folder, check=True)
+    return np.load(folder / "results" / "result0.npy")
+
+
+def test_a_histogram_has_pytorchs_values(tmp_path):
+    model = Applying(lambda x: torch.histc(x, bins=4, min=-1, max=3))
+    x = torch.tensor([-2, -1, -0.5, 0, 1.5, 2, 2.5, 3, 3.5])
+    assert run(shardopt.torch.export(model, x), x, tmp_path).tolist() == model(x).tolist()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_constants_on_the_meta_device_keep_their_values(dtype):
+    model = Applying(
+        lambda x: torch.where(x > 0, x, torch.tensor(2.5, device=x.device, dtype=dtype))
+    )
+    with torch.device("meta"):
+        assert "2.500000e+00" in shardopt.torch.export(model, torch.zeros(4, dtype=dtype)).text
+
+
+def test_what_changes_in_place_follows_the_results():
+    module = shardopt.torch.export(torch.nn.BatchNorm1d(3).train(), torch.zeros(8, 3))
+    results = re.search(r"-> \((.*)\) \{", module.text)[1]
+    assert re.findall(r'tensor<(\w+)>(?: \{shard.name = "(\w+)"\})?', results) == [
+        ("8x3xf32", ""),
+        ("3xf32", "running_mean"),
+        ("3xf32", "running_var"),
+        ("i64", "num_batches_tracked"),
+    ]
+    assert shardopt.verify(module, devices=2)
+
+
+def test_an_input_that_changes_in_place_is_not_the_first_result(tmp_path):
+    model, x = Applying(lambda x: x.mul_(2) + 1), torch.arange(4.0)
+    assert run(shardopt.torch.export(model, x), x, tmp_path).tolist() == [1, 3, 5, 7]
+
+
+def test_a_fused_projection_is_split_by_its_halves(tmp_path):
+    class Gated(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.fused, self.down = torch.nn.Linear(4, 16, False), torch.nn.Linear(8, 4, False)
+
+        def forward(self, x):
+            gate, up = self.fused(x).chunk(2, -1)
+            return self.down(gate.sigmoid() * up)
+
+    module = shardopt.torch.export(Gated(), torch.zeros(2, 4))
+    layouts = {"fused.weight": ["tp", "_"], "down.weight": ["_", "tp"]}
+    plan = {"mesh": {"tp": 2}, "parameters": layouts}
+    (found,) = shardopt.verify(module, plan=plan).warnings
+    assert found.rule == "undeclared-segments" and "[[segments(2), tp], _]" in found.fix
+
+    layouts["fused.weight"] = [["segments(2)", "tp"], "_"]
+    assert shardopt.verify(module, plan=plan, werror=True)
+    (tmp_path / "planned.mlir").write_text(shardopt.process(module, plan=plan).output)
+    subprocess.run(["shard-run", tmp_path / "planned.mlir", "--check"], check=True)
+
+
+@pytest.mark.parametrize("family", ["llama", "gemma3_text", "t5", "qwen3_moe"])
+def test_transformers_models_on_the_meta_device(family):
+    hf = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 4, "head_dim": 8}
+    config = hf.AutoConfig.for_model(family, vocab_size=64, num_key_value_heads=2, **sizes)
+    options = {"experts_implementation": "batched_mm"} if family.endswith("moe") else {}
+    with torch.device("meta"):
+        model = hf.AutoModel.from_config(config, dtype=torch.bfloat16, **options).eval()
+        ids = torch.zeros(2, 8, dtype=torch.int64)
+        inputs = {"input_ids": ids, "attention_mask": ids, "use_cache": False}
+        inputs |= {"decoder_input_ids": ids} if config.is_encoder_decoder else {}
+        module = shardopt.torch.export(model, **inputs)
+    assert {name for name, _ in model.named_parameters()} <= {*get_names(module)}
+    assert shardopt.verify(module, plan={"mesh": {"dp": 2}, "inputs": {"input_ids": ["dp", "_"]}})
 
 
 def test_the_manuals_example(run_example, tmp_path):

@@ -20,6 +20,11 @@ inline constexpr llvm::StringLiteral kArguments = "ms.arguments";
 inline constexpr llvm::StringLiteral kUnknownArgument = "?";
 /// On an op: what each dynamic dimension of its operands is known to be a multiple of.
 inline constexpr llvm::StringLiteral kDivisors = "ms.divisors";
+/// On an op: it has a side effect, as a view has, and must wait for an earlier one.
+inline constexpr llvm::StringLiteral kAfterEffect = "ms.after_effect";
+/// On an op: its result's layout has a dimension `("None", axis)`, which is how MindSpore wants a
+/// reduce-scatter of whole rows spelt.
+inline constexpr llvm::StringLiteral kScattersWhole = "ms.scatters_whole";
 /// MindSpore's own attribute for an op whose layouts the user gives and answers for.
 inline constexpr llvm::StringLiteral kSelfDefined = "self_define_shard";
 /// On a function: its own ops are outside the differentiated network, as an optimizer's are.

@@ -2,6 +2,7 @@
 
 #include "Import/MindSpore/Importer.h"
 
+#include "Dialect/MindSpore/Context.h"
 #include "Dialect/MindSpore/MindSporeDialect.h"
 #include "Import/MindSpore/Strategies.h"
 #include "shardopt/Dialect/Shard.h"
@@ -166,7 +167,7 @@ Importer::Function &Importer::createFunction(const DumpGraph &graph, StringRef n
                                      symbol, builder.getFunctionType({}, {}));
   function.op.setPrivate();
   function.op.addEntryBlock();
-  if (graph.stage)
+  if (graph.stage && Context(*module).splitsGraph())
     function.op->setAttr(names::kStage, builder.getI64IntegerAttr(*graph.stage));
   module->push_back(function.op);
   return function;

@@ -87,6 +87,13 @@ public:
     if (dump.graphs.size() < promisedGraphs || dump.graphs.empty())
       return cutShort("after " + Twine(dump.graphs.size()) + " of its " +
                       Twine(std::max<size_t>(promisedGraphs, 1)) + " subgraphs");
+    for (; !line.empty(); advance()) {
+      if (!line.starts_with_insensitive("# Context:"))
+        continue;
+      if (dump.context.data())
+        return error.set(line, "the dump has a context already; put all settings in one line");
+      dump.context = trimSpace(line.split(':').second);
+    }
     return success();
   }
 

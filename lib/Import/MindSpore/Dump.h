@@ -6,6 +6,7 @@
 // importer reads a piece the first time that it meets it.
 
 #include "mlir/Support/LLVM.h"
+#include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/ADT/StringRef.h"
 #include "llvm/ADT/Twine.h"
@@ -70,11 +71,16 @@ struct DumpParameter {
 };
 
 struct Dump {
+  /// Whether a search has given the ops their strategies. That leaves the graph whole.
+  bool isSearched() const { return llvm::is_contained(flags, "auto_parallel_run_once_only"); }
+
   StringRef entry;
   /// The names of the entry graph's flags that are set.
   llvm::SmallVector<StringRef> flags;
   std::vector<DumpParameter> parameters;
   std::vector<DumpGraph> graphs;
+  /// What follows `# Context:`, in a line after the subgraphs.
+  StringRef context;
   /// Written in the format of MindSpore 2.0.
   bool isOldFormat = false;
   /// The fields above `graphs` are complete, even if parsing failed later.

@@ -36,8 +36,10 @@ static std::optional<unsigned> getPreference(StringRef file) {
 
 /// Why a dump cannot be used, as a clause; empty if it can.
 static StringRef findWrongPhase(const ms::Dump &dump, StringRef file) {
-  if (llvm::any_of(dump.flags, [](StringRef flag) { return flag.ends_with("run_once_only"); }) ||
-      dump.isCutIntoStages)
+  auto isSplit = [](StringRef flag) {
+    return flag.ends_with("run_once_only") && flag != "auto_parallel_run_once_only";
+  };
+  if (llvm::any_of(dump.flags, isSplit) || dump.isCutIntoStages)
     return "after MindSpore had split the graph, so it holds one rank's slices";
   if (!llvm::is_contained(dump.flags, "auto_parallel_finish_pre_action") && !getPreference(file))
     return "before MindSpore had prepared the graph for splitting, or with no parallel mode set";
@@ -45,7 +47,6 @@ static StringRef findWrongPhase(const ms::Dump &dump, StringRef file) {
 }
 
 bool isMindSporeDump(StringRef text) {
-
   text = ms::skipPreamble(text);
   return text.consume_front("#") && text.ltrim().starts_with("IR entry");
 }

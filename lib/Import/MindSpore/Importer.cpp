@@ -2,6 +2,7 @@
 
 #include "Import/MindSpore/Importer.h"
 
+#include "Dialect/MindSpore/Context.h"
 #include "Dialect/MindSpore/MindSporeDialect.h"
 #include "Import/MindSpore/Strategies.h"
 #include "Support/SourceFrames.h"
@@ -25,6 +26,10 @@ StringRef getParameterKey(StringRef spelling) { return spelling.split('_').first
 
 bool isMonad(StringRef text) {
   return text == "U" || text == "IO" || text.starts_with("UMonad") || text.starts_with("IOMonad");
+}
+
+bool isViewOrInPlace(StringRef name) {
+  return name.ends_with("View") || name.starts_with("Inplace");
 }
 
 /// Splits `Callee(operands) attributes`. The callee of an indirect call can
@@ -72,7 +77,7 @@ OwningOpRef<ModuleOp> Importer::run() {
     return reject(dump.entry, "the dump lacks its entry graph @" + dump.entry);
   module = ModuleOp::create(
       FileLineColLoc::get(builder.getContext(), buffer.getBufferIdentifier(), 1, 1));
-  if (failed(importEntry(*entry)))
+  if (failed(importContext()) || failed(importEntry(*entry)))
     return nullptr;
   markUpdateCode();
   return std::move(module);
@@ -134,7 +139,16 @@ void Importer::describeModule(Function &main) {
     op->setAttr(kPropagation, builder.getUnitAttr());
   if (llvm::any_of(dump.graphs, [](auto &graph) { return graph.reused; }))
     op->setAttr(kLazyInline, builder.getUnitAttr());
-  if (microBatches > 0)
+  if (Context(op).get<ArrayAttr>(kDatasetStrategy)) {
+    if (!datasetTypes) {
+      datasetTypes.emplace();
+      for (BlockArgument argument : main.op.getArguments())
+        if (!main.op.getArgAttr(argument.getArgNumber(), names::kParameter))
+          datasetTypes->push_back(argument.getType());
+    }
+    op->setAttr(kDatasetTypes, builder.getTypeArrayAttr(*datasetTypes));
+  }
+  if (microBatches > 0 && Context(op).splitsGraph())
     main.op->setAttr(names::kPipeline,
                      PipelineAttr::get(builder.getContext(),
                                        SymbolRefAttr::get(builder.getContext(), "mesh"), "pp",
@@ -224,7 +238,7 @@ const Item *Importer::evaluateOperand(Frame &frame, StringRef text, size_t posit
     return reject(text, "the dump lacks subgraph " + text);
   }
   if (isMonad(text))
-    return arena.make(Item::Monad);
+    return arena.make({.kind = Item::Monad, .literal = builder.getUnitAttr()});
   if (text.starts_with("Tensor(")) {
     if (const Item *known = frame.constants.lookup(text))
       return known;
@@ -273,6 +287,12 @@ const Item *Importer::evaluateFreeVariable(Frame &frame, StringRef text, size_t 
 
 const Item *Importer::evaluatePrimitive(Frame &frame, StringRef name, Items operands,
                                         StringRef attributes) {
+  if (name == "_VirtualDataset") {
+    SmallVector<Value> tensors;
+    for (const Item *operand : operands)
+      operand->appendTensors(tensors);
+    datasetTypes = llvm::to_vector(ValueRange(tensors).getTypes());
+  }
   if (name == "MakeTuple" || name == "make_list" || name == "_VirtualDataset")
     return arena.make(Item::Tuple, operands);
   if (!operands.empty()) {
@@ -355,6 +375,8 @@ const Item *Importer::createOp(Frame &frame, StringRef name, Items operands, Typ
     operand->appendTensors(state.operands);
     if (operand->kind != Item::Monad)
       arguments.push_back(describeOperand(operand));
+    else if (!operand->literal && isViewOrInPlace(name))
+      state.attributes.set(kAfterEffect, builder.getUnitAttr());
   }
   if (attributes)
     state.addAttributes(attributes.getValue());

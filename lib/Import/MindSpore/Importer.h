@@ -79,6 +79,10 @@ private:
   mlir::Location locate(const Frame &frame);
   mlir::Location locateInDump(StringRef text);
 
+  // Context.cpp
+  mlir::LogicalResult importContext();
+  mlir::Attribute convertSetting(StringRef key, mlir::Attribute value);
+
   // Calls.cpp
   const Item *call(Frame &frame, const Item *callee, Items arguments, CallStyle style);
   const Item *callEither(Frame &frame, Items choice, Items arguments, CallStyle style);
@@ -109,6 +113,8 @@ private:
   llvm::DenseMap<const DumpGraph *, llvm::SmallVector<Function *, 1>> variants;
   llvm::StringSet<> symbols;
   llvm::DenseSet<StringRef> trainable;
+  /// The types of the tensors that MindSpore takes for the data, if the dump marks them.
+  std::optional<llvm::SmallVector<mlir::Type>> datasetTypes;
   int64_t microBatches = 0;
   bool keepNetworkInPaths = false;
   /// The steps of evaluation that are left. Nested tuples and calls can unfold

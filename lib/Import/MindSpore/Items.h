@@ -16,6 +16,7 @@ struct Item {
   enum Kind : uint8_t {
     /// A value that holds no tensor and is not known until the model runs.
     Opaque,
+    /// It orders side effects. The first, which follows none, has a `literal`.
     Monad,
     Literal,
     Tensor,
@@ -103,6 +104,8 @@ public:
       return makeTensor(next(item->tensor.getType()));
     if (item->kind == Item::Literal)
       return make(Item::Opaque);
+    if (item->kind == Item::Monad)
+      return make(Item::Monad);
     if (item->parts.empty())
       return item;
     llvm::SmallVector<const Item *> parts;

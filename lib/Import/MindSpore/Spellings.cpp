@@ -237,9 +237,9 @@ Attribute Spellings::parseLiteral(StringRef text) {
   }
   if (text == "None")
     return TypeAttr::get(builder.getNoneType());
-  if (text == "true" || text == "Bool(1)")
+  if (text == "true" || text == "True" || text == "Bool(1)")
     return builder.getBoolAttr(true);
-  if (text == "false" || text == "Bool(0)")
+  if (text == "false" || text == "False" || text == "Bool(0)")
     return builder.getBoolAttr(false);
 
   // Newer releases give a number's type: I64(1), F32(0.5).
@@ -306,10 +306,12 @@ LogicalResult Spellings::parseAttributes(StringRef entries, NamedAttrList &attri
     Attribute value = getLiteral(text);
     bool isLayout = key == "in_layout" || key == "out_layout";
     if (value && (isLayout || key == "in_strategy" || key == "out_strategy")) {
+      if (key == "out_layout" && namesNoAxis(value))
+        attributes.set(kScattersWhole, builder.getUnitAttr());
       value = getStrategy(value, entry);
       key = key.starts_with("in") ? names::kStrategy : names::kOutStrategy;
-      // Where an op has both, the layout says more.
-      if (value && !isLayout && attributes.get(key))
+      // Where an op has both, the layout says more. A search's choice follows the user's.
+      if (value && !isLayout && isa_and_present<MatrixStrategyAttr>(attributes.get(key)))
         continue;
     }
     if (!value)

@@ -174,6 +174,17 @@ llvm::Expected<Attribute> convertStrategy(Attribute literal) {
   return StrategyAttr::get(literal.getContext(), strategy);
 }
 
+bool namesNoAxis(Attribute literal) {
+  SmallVector<Attribute> entries;
+  flatten(literal, entries);
+  std::optional<WrittenLayout> layout = entries.empty() ? std::nullopt : asLayout(entries.front());
+  return layout && llvm::any_of(layout->map, [](Attribute entry) {
+           auto several = dyn_cast<ArrayAttr>(entry);
+           std::optional<Strategy::Counts> axes = several ? getIntegers(several) : std::nullopt;
+           return axes && axes->size() > 1 && axes->front() == -1;
+         });
+}
+
 Attribute keepTensorEntries(Attribute strategy, ArrayRef<Attribute> arguments) {
   SmallVector<bool> isTensor;
   for (Attribute argument : arguments)

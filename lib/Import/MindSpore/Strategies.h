@@ -16,6 +16,9 @@ mlir::Attribute keepTensorEntries(mlir::Attribute strategy,
 
 mlir::Attribute appendFreeEntries(mlir::Attribute strategy, unsigned count);
 
+/// Whether the first layout of `literal` has a dimension of the form `("None", axis)`.
+bool namesNoAxis(mlir::Attribute literal);
+
 } // namespace shardopt::ms
 
 #endif // SHARDOPT_IMPORT_MINDSPORE_STRATEGIES_H

@@ -115,14 +115,27 @@ class Launcher:
     def _check(self, net: Any, compile: Compile) -> NoReturn:
         options = self.options
         target = options.target or get_target(self.cluster.device)
-        settings = read_settings(net, options.devices, options.stages or read_stages(net), target)
+        stages = options.stages or read_stages(net)
+        settings = read_settings(net, options.devices, stages, target, mode_is_final=True)
         policy = {"werror": options.werror == "" or options.werror, "ignore": options.ignore}
         result = check_graph(net, compile, settings, None, policy)
         if options.devices > 1 and not has_called_init():
             result = with_diagnostics(result, [self._describe_init(result), *result.diagnostics])
+        elif mismatch := settings.splits_graph and self._compare_device_counts():
+            result = with_diagnostics(result, [mismatch, *result.diagnostics])
         if options.patch:
             self._write(options.patch, apply(net, result))
         self._finish(result)
+
+    def _compare_device_counts(self) -> Diagnostic | None:
+        context, devices = _get_parallel_context(), self.options.devices
+        if not context.get_device_num_is_set() or context.get_device_num() == devices:
+            return None
+        message = (
+            f"the script sets device_num={context.get_device_num()}, but the job has {devices}"
+        )
+        fix = "leave device_num out, so that MindSpore takes the size of the cluster"
+        return Diagnostic("error", "world-size", message, str(self.options.script), fix=fix)
 
     def _describe_init(self, result: CheckResult) -> Diagnostic:
         """Without a count of devices, the verifier points at the first thing that is sharded."""
@@ -184,10 +197,14 @@ def _is_model(net: Any) -> bool:
     )
 
 
+def _get_parallel_context() -> Any:
+    return import_mindspore("mindspore.parallel._auto_parallel_context").auto_parallel_context()
+
+
 @contextmanager
 def _on_one_device() -> Iterator[None]:
     """A helper must really run, which on the CPU it can only do unsplit."""
-    context = import_mindspore("mindspore.parallel._auto_parallel_context").auto_parallel_context()
+    context = _get_parallel_context()
     handle = context._context_handle
     mode, stages = context.get_parallel_mode(), context.get_pipeline_stages()
     full_batch = context.get_full_batch()

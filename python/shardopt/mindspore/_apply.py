@@ -78,6 +78,9 @@ def apply(net: Any, result: CheckResult) -> Patch:
     for index, strategy in strategies.items():
         assert graph is not None
         primitive = graph.primitives[index].primitive
+        # The fix replaces the whole call, but a second call would leave what the first has set.
+        for name in {"in_strategy", "in_layout", "out_strategy", "out_layout"} & {*primitive.attrs}:
+            primitive.del_prim_attr(name)
         primitive.shard(strategy)
         patch.applied[paths[id(primitive)]] = strategy
     return patch
@@ -91,7 +94,7 @@ def write_patch(repairs: list[Diagnostic]) -> str:
     editor = SourceEditor()
     for repair in repairs:
         call = find_shard_call(repair.fix or "")
-        op = call and re.fullmatch(r"ops\.(\w+)\(\)", call.receiver)
+        op = call and re.fullmatch(r"ops\.(\w+)\((?:\.\.\.)?\)", call.receiver)
         if repair.rule == "reshape-border":
             editor.copy_result(repair)
         elif call and op:

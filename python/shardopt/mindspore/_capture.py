@@ -7,6 +7,7 @@ dumped the graph. The caller's process sees nothing of this but the dump.
 from __future__ import annotations
 
 import gc
+import json
 import os
 import re
 import signal
@@ -87,7 +88,8 @@ def _dump(
 
         status = _run_forked(work, folder)
         if dump := _find_dump(folder):
-            return dump.read_text("utf-8", "surrogateescape")
+            context = json.dumps(settings.context, ensure_ascii=False)
+            return f"{dump.read_text('utf-8', 'surrogateescape')}\n# Context: {context}\n"
         if (folder / _ERROR_FILE).exists():
             raise CompileError((folder / _ERROR_FILE).read_text("utf-8", "replace"))
         log = (folder / _LOG_FILE).read_text("utf-8", "replace").strip().splitlines()
@@ -180,21 +182,23 @@ def _prepare_process(folder: Path) -> None:
 def _prepare_context(net: Any, settings: Settings, folder: Path) -> None:
     ms = import_mindspore()
     ms.set_context(mode=ms.GRAPH_MODE, save_graphs=2, save_graphs_path=str(folder))
+    if not settings.splits_graph:
+        return
     # Without a count there is still a graph to check, and a mode needs more than one device.
     devices = max(settings.devices or 2 * settings.stages, 2)
+    # An automatic mode would search before the dump, and ask the cluster for its size.
     wrapper = find_wrapper(net)
     if wrapper is not None:
         wrapper._device_num, wrapper._global_rank = devices, 0
-        wrapper._pipeline_stages = settings.stages
+        wrapper._parallel_mode, wrapper._pipeline_stages = "semi_auto", settings.stages
         if not settings.has_input_strategy:
             wrapper._dataset_strategy_config, wrapper._full_batch = "full_batch", True
-    elif not settings.has_mode and settings.has_sharded_cells:
-        ms.set_auto_parallel_context(
-            parallel_mode="auto_parallel", search_mode="sharding_propagation"
-        )
-    elif not settings.has_mode:
-        ms.set_auto_parallel_context(parallel_mode="semi_auto_parallel")
-    ms.set_auto_parallel_context(device_num=devices, global_rank=0, pipeline_stages=settings.stages)
+    ms.set_auto_parallel_context(
+        parallel_mode="semi_auto_parallel",
+        device_num=devices,
+        global_rank=0,
+        pipeline_stages=settings.stages,
+    )
     if not settings.has_input_strategy:
         ms.set_auto_parallel_context(dataset_strategy="full_batch")
 
@@ -203,7 +207,8 @@ def _to_full_batch(value: Any, settings: Settings) -> Any:
     """MindSpore would do this to one device's share, but it asks the cluster for its size."""
     ms = import_mindspore()
     is_data = isinstance(value, ms.Tensor) and not isinstance(value, ms.Parameter)
-    if settings.full_batch or settings.has_input_strategy or not is_data or not value.shape:
+    is_share = settings.splits_graph and settings.context["dataset_strategy"] == "data_parallel"
+    if not is_share or not is_data or not value.shape:
         return value
     rows, *rest = value.shape
     if rows < 0:

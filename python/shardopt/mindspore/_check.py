@@ -65,7 +65,7 @@ def check(
     def compile(prepare: Callable[[Any], Any]) -> object:
         return (net if isinstance(net, ms.nn.Cell) else ms.jit(net))(*map(prepare, inputs))
 
-    settings = read_settings(net, devices, stages, target)
+    settings = read_settings(net, devices, stages, target, mode_is_final=False)
     policy = {"werror": werror if isinstance(werror, bool) else _list_rules(werror)}
     result = check_graph(net, compile, settings, plan, {**policy, "ignore": _list_rules(ignore)})
     if has_called_init():
@@ -126,16 +126,7 @@ def check_graph(
     }
     dump = Module(graph.restore_names(graph.labelled), _DUMP_NAME)
     result = process(dump, verify=True, **options, **policy)
-    diagnostics = tuple(_state_batch(found, settings) for found in result.diagnostics)
-    return CheckResult(result.ok, diagnostics, result.data, graph, options)
-
-
-def _state_batch(found: Diagnostic, settings: Settings) -> Diagnostic:
-    """A dump does not say whether its inputs were the full batch, but the context does."""
-    if found.rule != "assumed" or settings.full_batch:
-        return found
-    known = "with full_batch=False, so the inputs are one device's share"
-    return replace(found, message=found.message.replace("assuming full_batch=True", known))
+    return CheckResult(result.ok, result.diagnostics, result.data, graph, options)
 
 
 def _describe_failure(text: str) -> Diagnostic:
