@@ -72,19 +72,33 @@ static bool isManual(Operation *op) {
   return op->getParentOfType<ManualOp>() || !function || !function->hasAttr(names::kPerDevice);
 }
 
+/// An effect would be repeated, and a generator without a key gives each device other numbers.
+static bool mustRunOnce(Operation *op) {
+  if (op->getNumResults() == 0)
+    return hlo::hasSideEffect(op);
+  Type type = op->getResult(0).getType();
+  return hlo::getMnemonic(op) == "rng" && isStaticTensor(type) &&
+         getIdentity(Combiner::Sum, getElementTypeOrSelf(type));
+}
+
 /// Finds the ops to expand. Fails at the first that StableHLO cannot express.
 static LogicalResult collectOps(ModuleOp module, SmallVectorImpl<Operation *> &ops) {
-  auto refuse = [](Operation *op, const Twine &reason) {
+  auto refuse = [](Operation *op, const Twine &reason,
+                   StringRef fix = "use --lower, whose result shard-run executes") {
     (void)Finding::error("unsupported", op->getLoc(), "cannot export to StableHLO: " + reason)
-        .withFix("use --lower, whose result shard-run executes")
+        .withFix(fix)
         .emit();
     return WalkResult::interrupt();
   };
   WalkResult walk = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
     if (op->getDiscardableAttr(names::kPipeline))
       return refuse(op, "the program has a pipeline");
-    if (hlo::hasSideEffect(op) && op->getNumResults() == 0 && !isManual(op))
+    if (mustRunOnce(op) && !isManual(op))
       ops.push_back(op);
+    if (Attribute groups = hlo::getAttr(op, "replica_groups");
+        groups && !isa<DenseIntElementsAttr>(groups))
+      return refuse(op, "the replica groups of this collective were not read",
+                    "write them as a table of device ids");
     if (!op->isRegistered() || isa<ModuleOp, MeshOp, ManualOp, YieldOp>(op) ||
         isa<func::FuncDialect>(op->getDialect()))
       return WalkResult::advance();

@@ -42,28 +42,20 @@ private:
   RankedTensorType type;
 };
 
-/// The devices of every group, a row for each. They take time in proportion to the mesh.
+/// Keeps the tables of groups, which take time in proportion to the mesh.
 class GroupTable {
 public:
-  explicit GroupTable(const Mesh &mesh) : numDevices(mesh.getNumDevices()) {}
+  explicit GroupTable(const Mesh &mesh) : mesh(mesh) {}
 
   DenseIntElementsAttr get(AxesAttr name, ArrayRef<Cut> axes) {
     DenseIntElementsAttr &groups = known[name];
-    if (groups)
-      return groups;
-    int64_t size = countDevices(axes);
-    std::vector<int64_t> devices;
-    for (int64_t device : llvm::seq(numDevices))
-      if (indexInGroup(axes, device) == 0)
-        for (int64_t position : llvm::seq(size))
-          devices.push_back(deviceInGroup(axes, device, position));
-    Type type =
-        RankedTensorType::get({numDevices / size, size}, IntegerType::get(name.getContext(), 64));
-    return groups = DenseIntElementsAttr::get(cast<ShapedType>(type), devices);
+    if (!groups)
+      groups = hlo::getGroupTable(name.getContext(), mesh, axes);
+    return groups;
   }
 
 private:
-  int64_t numDevices;
+  const Mesh &mesh;
   DenseMap<Attribute, DenseIntElementsAttr> known;
 };
 
@@ -73,8 +65,10 @@ public:
       : op(op), builder(op), build(builder, op->getLoc()), groups(groups),
         type(getType(op->getResult(0))) {}
 
+  /// An annotation is left only inside an op that every device computes whole.
   template <typename Identity>
-    requires llvm::is_one_of<Identity, CopyOp, ToLocalOp, FromLocalOp>::value
+    requires llvm::is_one_of<Identity, CopyOp, ConstraintOp, ReshardOp, ToLocalOp,
+                             FromLocalOp>::value
   Value expand(Identity identity) {
     return identity.getInput();
   }
@@ -231,28 +225,42 @@ private:
 
 } // namespace
 
-static void runOnFirstDevice(Operation *op, const Mesh &mesh) {
-  OpBuilder builder(op);
+/// An effect happens on the first device alone, and all get the numbers that it draws.
+static void leaveToFirstDevice(Operation *op, const Mesh &mesh) {
+  OpBuilder builder(op->getContext());
+  builder.setInsertionPointAfter(op);
   hlo::Builder build(builder, op->getLoc());
   auto index = RankedTensorType::get({}, builder.getI32Type());
   Value device = TensorArithmetic(build, index).emitIndexInGroup(mesh.getCuts());
-  build.guard(build.less(device, build.fill(index, 1)), op);
+  Value isFirst = build.less(device, build.fill(index, 1));
+  if (op->getNumResults() == 0)
+    return build.guard(isFirst, op);
+  Value drawn = op->getResult(0);
+  RankedTensorType type = getType(drawn);
+  Value share = build.select(isFirst, drawn,
+                             build.fill(type, getIdentity(Combiner::Sum, type.getElementType())));
+  NamedAttribute everyone("replica_groups",
+                          hlo::getGroupTable(op->getContext(), mesh, mesh.getCuts()));
+  drawn.replaceAllUsesExcept(
+      build.createCombining("all_reduce", type, share, Combiner::Sum, everyone),
+      share.getDefiningOp());
 }
 
 void expandToStableHLO(ArrayRef<Operation *> ops, const Mesh &mesh) {
   GroupTable groups(mesh);
   for (Operation *op : ops) {
-    if (op->getNumResults() == 0) {
-      runOnFirstDevice(op, mesh);
+    if (!op->isRegistered()) {
+      leaveToFirstDevice(op, mesh);
       continue;
     }
     llvm::TypeSwitch<Operation *>(op)
         .Case<CopyOp, FillOp, AllReduceOp, ReduceScatterOp, AllGatherOp, AllToAllOp, PermuteOp,
               AllSliceOp, AxisIndexOp, GlobalIndexOp, LocalIndexOp, MaskPaddingOp, KeepFirstOp,
-              RearrangeOp, MoveOp, ToLocalOp, FromLocalOp>([&](auto known) {
-          known.getResult().replaceAllUsesWith(Expander(known, groups).expand(known));
-          known.erase();
-        });
+              RearrangeOp, MoveOp, ConstraintOp, ReshardOp, ToLocalOp, FromLocalOp>(
+            [&](auto known) {
+              known.getResult().replaceAllUsesWith(Expander(known, groups).expand(known));
+              known.erase();
+            });
   }
 }
 

@@ -91,11 +91,6 @@ Arithmetic getComparison(Operation *op) {
 } // namespace
 
 Arithmetic getArithmetic(Operation *op) {
-  // JAX writes its generators out in integer arithmetic, in functions of their names.
-  if (auto call = dyn_cast<func::CallOp>(op)) {
-    StringRef name = call.getCallee().ltrim('_');
-    return name.starts_with("threefry") || name.starts_with("philox") ? Random : Other;
-  }
   const Family *family = getFamilies().lookup(op->getName().getStringRef());
   if (!family || (op->getNumResults() != 1 && family->kind != Random) ||
       (family->operands >= 0 && op->getNumOperands() != static_cast<unsigned>(family->operands)))

@@ -38,9 +38,12 @@ public:
       const Track &track = state.tracks[atom], &wanted = declared.tracks[atom];
       if (track.isInDoubt())
         context.reportDoubt(track, atom);
-      if (track.kind == Track::Unknown || border.ignored & bitOf(atom))
+      // A value in doubt has been reported, and its layout may be right once that is mended.
+      if (border.ignored & bitOf(atom) || (track.isInDoubt() && track.kind == Track::Whole))
         continue;
-      if (wanted.kind == Track::Whole)
+      if (track.kind == Track::Unknown)
+        checkUnknown(track, wanted);
+      else if (wanted.kind == Track::Whole)
         checkWhole(track);
       else if (wanted.isSplit())
         checkSplit(track, wanted);
@@ -56,6 +59,7 @@ private:
     context.report(context.record({.kind = kind,
                                    .site = context.at(maker ? maker : border.op),
                                    .track = track,
+                                   .isDeclaredSplit = declared.tracks[atom].isSplit(),
                                    .subject = border.subject,
                                    .declared = describeDeclared()}),
                    atom, border.op, isCertain);
@@ -63,6 +67,12 @@ private:
 
   std::string describeDeclared() const {
     return border.layout ? border.layout.getSpec().str() : "whole";
+  }
+
+  /// Whatever differs between the devices may be declared split, but not whole.
+  void checkUnknown(const Track &track, const Track &wanted) {
+    if (wanted.kind == Track::Whole && !context.isStrict)
+      report(Fault::ResultUnknown, track, false);
   }
 
   void checkWhole(const Track &track) {
@@ -99,8 +109,10 @@ private:
     bool isStacked = shape[place.dim] == 1 && !(state.distinct & dimBit(place.dim));
     if (track.kind == Track::Varying || ((isStacked || track.isLoose) && !context.isStrict))
       return;
-    if (track.kind == Track::Spoiled)
-      return context.report(track.fault, atom, border.op);
+    if (track.kind == Track::Spoiled) {
+      context.report(track.fault, atom, border.op);
+      return;
+    }
     bool fits = llvm::any_of(track.places, [&](Place own) {
       return own.dim == place.dim && (!own.inner || !place.inner || own.inner == place.inner);
     });

@@ -2,6 +2,7 @@
 
 #include "States/Borders.h"
 #include "States/Computation.h"
+#include "States/Handover.h"
 #include "States/Interpreter.h"
 #include "Support/Wording.h"
 
@@ -47,7 +48,7 @@ private:
       return results;
     }
     context.sightings.resize(seen);
-    findings.add({Severity::Remark, "unchecked", block.getParentOp()->getLoc(),
+    findings.add({Severity::Warning, "unchecked", block.getParentOp()->getLoc(),
                   "the loops of this per-device code nest too deeply to check its collectives"});
     return std::nullopt;
   }
@@ -129,14 +130,6 @@ private:
     });
   }
 
-  /// JAX passes what a backward pass needs from one `shard_map` to the next by joining the parts
-  /// along dimension 0, whatever their states are.
-  static bool mayBeResidual(LayoutAttr layout) {
-    auto isSplit = [](const DimSpec &dim) { return !dim.cuts.empty(); };
-    return layout && llvm::count_if(layout.getSpec().dims, isSplit) == 1 &&
-           isSplit(layout.getSpec().dims.front());
-  }
-
   /// Adds what a layout does not say about an operand: that it is a constant, or that it was
   /// divided for a sum to come, as JAX does with a cotangent.
   State recallMaking(Value global, State state) {
@@ -159,45 +152,122 @@ private:
     return state;
   }
 
-  void checkManual(ManualOp manual) {
-    llvm::SaveAndRestore isManual(context.isManual, true);
-    Site site = context.at(manual);
-    bool isDerived = site.isInScope([](StringRef scope) { return scope.contains("jvp("); });
-    bool isBackward = site.isInScope([](StringRef scope) { return scope.contains("transpose("); });
+  /// Reads each operand that `isOpen` accepts as unknown where it is declared split.
+  void runManual(ManualOp manual, function_ref<bool(LayoutAttr)> isOpen) {
     SmallVector<StateRef> arguments;
     for (auto [index, input, argument] :
-         llvm::enumerate(manual.getInputs(), manual.getBody()->getArguments())) {
-      auto enter = input.getDefiningOp<ToLocalOp>();
+         llvm::enumerate(manual->getOpOperands(), manual.getBody()->getArguments())) {
+      if (arguments.emplace_back(handed.lookup(&input)))
+        continue;
+      auto enter = input.get().getDefiningOp<ToLocalOp>();
       LayoutAttr layout = enter ? enter.getLayout() : nullptr;
-      bool isOpen = isBackward && mayBeResidual(layout);
       State state = getDeclaredState(context, manual, argument, layout, index);
       for (Track &track : state.tracks)
-        track = isOpen && track.kind != Track::Whole ? Track::of(Track::Unknown) : track;
-      arguments.push_back(std::make_shared<State>(
-          recallMaking(enter ? enter.getInput() : input, std::move(state))));
+        track = isOpen(layout) && track.kind != Track::Whole ? Track::of(Track::Unknown) : track;
+      arguments.back() = std::make_shared<State>(
+          recallMaking(enter ? enter.getInput() : input.get(), std::move(state)));
     }
-    std::optional<SmallVector<StateRef>> results = interpret(*manual.getBody(), arguments);
-    if (!results)
+    if (std::optional<SmallVector<StateRef>> results = interpret(*manual.getBody(), arguments))
+      for (auto [result, state] : llvm::zip_equal(manual->getResults(), *results))
+        checkResult(result, *state);
+  }
+
+  /// A result that only later manual code takes keeps its state, and is judged by what that does.
+  void checkResult(OpResult result, const State &state) {
+    Handover handover = handovers->follow(result);
+    bool isKept = !handover.isRead && !handover.isReturned && !handover.takers.empty() &&
+                  llvm::none_of(handover.takers, [&](OpOperand *taker) {
+                    return searched.contains(taker->getOwner());
+                  });
+    Operation *exit = cast<ManualOp>(result.getOwner()).getBody()->getTerminator();
+    unsigned index = result.getResultNumber();
+    AtomMask split = 0;
+    for (Operation *user : result.getUsers()) {
+      auto leave = dyn_cast<FromLocalOp>(user);
+      Border border{exit, exit->getOperand(index), leave ? leave.getLayout() : nullptr,
+                    "result " + std::to_string(index)};
+      split = getDeclaredState(context, exit, result, border.layout).find({Track::Parts});
+      border.ignored = isKept ? split : 0;
+      size_t seen = context.sightings.size();
+      checkBorder(context, border, state);
+      if (context.sightings.size() == seen || handover.isRead || !handover.isReturned ||
+          !mayBeResidual(border.layout) || !hasScope(result.getOwner(), "jvp(") ||
+          hasScope(result.getOwner(), "transpose("))
+        continue;
+      auto isInSplit = [&](const Sighting &one) { return (one.atoms & split) != 0; };
+      auto own = std::remove_if(context.sightings.begin() + static_cast<ptrdiff_t>(seen),
+                                context.sightings.end(), isInSplit);
+      if (own != context.sightings.end())
+        warnOfResiduals(result.getOwner());
+      context.sightings.erase(own, context.sightings.end());
+    }
+    if (isKept)
+      for (OpOperand *taker : handover.takers)
+        hand(taker, state, split);
+  }
+
+  void hand(OpOperand *taker, State state, AtomMask split) {
+    // What is declared whole and is not has been reported.
+    for (auto [atom, track] : llvm::enumerate(state.tracks))
+      if (!(split & bitOf(atom)) && (track.kind != Track::Whole || track.fault))
+        track = Track::of(Track::Whole);
+    StateRef &known = handed[taker];
+    if (known)
+      state = choose(context, taker->getOwner(), context.make(Track::Whole), {&*known, &state},
+                     getUnitDims(getShape(taker->get())));
+    known = std::make_shared<State>(std::move(state));
+  }
+
+  /// JAX joins the parts of a residual along dimension 0.
+  static bool mayBeResidual(LayoutAttr layout) {
+    auto isSplit = [](const DimSpec &dim) { return !dim.cuts.empty(); };
+    return layout && llvm::count_if(layout.getSpec().dims, isSplit) == 1 &&
+           isSplit(layout.getSpec().dims.front());
+  }
+
+  /// Only a scope shows that the other half of a derivative is in another program. It is a hint,
+  /// which turns a fault into "not checked" and never into silence.
+  bool hasScope(Operation *manual, StringRef name) const {
+    return context.at(manual).isInScope([&](StringRef scope) { return scope.contains(name); });
+  }
+
+  void warnOfResiduals(Operation *manual) {
+    Site site = context.at(manual);
+    addFinding(context,
+               Finding::warning("unchecked", site.getLocation(),
+                                "this shard_map is not checked, since its residuals pass between "
+                                "two programs")
+                   .withFix("check a function that has both the forward and the backward pass"),
+               site, findings);
+  }
+
+  void checkManual(ManualOp manual) {
+    llvm::SaveAndRestore isManual(context.isManual, true);
+    bool isFirst = !handovers;
+    if (isFirst)
+      handovers.emplace(manual->getParentOfType<ModuleOp>(), calls);
+    searched.insert(manual);
+    size_t seen = context.sightings.size();
+    runManual(manual, [](LayoutAttr) { return false; });
+    if (!isFirst || context.sightings.size() == seen || !hasScope(manual, "transpose("))
       return;
-    Operation *exit = manual.getBody()->getTerminator();
-    for (auto [index, result, state] : llvm::enumerate(manual.getResults(), *results)) {
-      for (Operation *user : result.getUsers()) {
-        auto leave = dyn_cast<FromLocalOp>(user);
-        Border border{exit, exit->getOperand(index), leave ? leave.getLayout() : nullptr,
-                      "result " + std::to_string(index)};
-        if (isDerived && mayBeResidual(border.layout))
-          border.ignored =
-              getDeclaredState(context, exit, result, border.layout).find({Track::Parts});
-        checkBorder(context, border, *state);
-      }
-    }
+    size_t suspected = context.sightings.size() - seen;
+    context.sightings.resize(seen);
+    handed.clear();
+    runManual(manual, mayBeResidual);
+    if (context.sightings.size() - seen < suspected)
+      warnOfResiduals(manual);
   }
 
   Context context;
   FindingList &findings;
   CallTree calls;
   uint64_t maxSteps = 0;
+  /// Functions and manual ops.
   DenseSet<Operation *> searched;
+  std::optional<Handovers> handovers;
+  /// The operands of manual ops whose states an earlier one has found.
+  DenseMap<OpOperand *, StateRef> handed;
 };
 
 /// Returns whether every layout at the border of a per-device function names a mesh that exists.
@@ -225,7 +295,7 @@ void check(ModuleOp module, bool isStrict, FindingList &findings) {
   if (std::optional<Atoms> atoms = Atoms::find(module))
     ModuleCheck(std::move(*atoms), isStrict, findings).run(module);
   else if (llvm::hasNItemsOrMore(module.getOps<MeshOp>(), 2))
-    findings.add({Severity::Remark, "unchecked", (*module.getOps<MeshOp>().begin()).getLoc(),
+    findings.add({Severity::Warning, "unchecked", (*module.getOps<MeshOp>().begin()).getLoc(),
                   "collectives are checked only in a module whose per-device code names one mesh"});
 }
 

@@ -28,6 +28,7 @@ private:
   Track combineWhole(const Fault *doubt);
   bool movesElements() const;
   bool rescalesLocalExtreme() const;
+  bool meetsParts(const Track &spoiled) const;
   Track passSpoiled(const Input &input) const;
   std::optional<Track> checkMask();
   const Input *findWholeAlong(unsigned dim) const;

@@ -92,7 +92,9 @@ Track Combination::combineTracks() {
   const Fault *doubt = settleDoubts();
   if (!find([](const Track &track) { return track.kind != Track::Whole; }))
     return combineWhole(doubt);
-  if (find(Track::Unknown) || rescalesLocalExtreme())
+  if (const Input *unknown = find(Track::Unknown))
+    return Track::of(Track::Unknown, trackOf(*unknown).origin);
+  if (rescalesLocalExtreme())
     return Track::of(Track::Unknown);
   if (const Input *spoiled = find(Track::Spoiled))
     return passSpoiled(*spoiled);
@@ -142,6 +144,13 @@ bool Combination::rescalesLocalExtreme() const {
   });
 }
 
+/// Whether the result would still differ between the devices, were the cause of `spoiled` reduced.
+bool Combination::meetsParts(const Track &spoiled) const {
+  return find([&](const Track &other) {
+    return other.kind != Track::Whole && (other.hasMetParts || getRoot(other) != getRoot(spoiled));
+  });
+}
+
 Track Combination::passSpoiled(const Input &input) const {
   const Track &track = trackOf(input);
   // A local mean that is weighted by its own count is a sum again.
@@ -157,7 +166,9 @@ Track Combination::passSpoiled(const Input &input) const {
   // A scan over a device's part may be followed by its offset.
   if (kind == Arithmetic::Add && track.fault->kind == Fault::LocalWindow && find(Track::Varying))
     return Track::of(Track::Unknown);
-  return track;
+  Track result = track;
+  result.hasMetParts = meetsParts(track);
+  return result;
 }
 
 /// Devices that hold the same elements must drop the same ones.
@@ -294,7 +305,13 @@ Track Combination::explainLoss() {
   Fault fault{Fault::Nonlinear, context.at(formula.op), track};
   if (kind == Arithmetic::Divide && pending->bit == 1)
     fault.divisor = getRoot(states[1]->tracks[atom]);
-  return {.kind = Track::Spoiled, .origin = track.origin, .fault = context.record(fault)};
+  fault.takesSeveral = find([&](const Track &other) {
+    return other.isOnlyPending() && getRoot(other) != getRoot(track);
+  });
+  return {.kind = Track::Spoiled,
+          .hasMetParts = find(std::mem_fn(&Track::isSplit)) || varying,
+          .origin = track.origin,
+          .fault = context.record(fault)};
 }
 
 /// Two inputs may split one dimension by the same atoms, but in different orders.

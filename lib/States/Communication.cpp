@@ -190,7 +190,7 @@ private:
         context.reportDoubt(track, atom);
       else if (track.kind == Track::Spoiled && !context.isManual)
         context.report(track.fault, atom, op);
-      track = Track::of(Track::Unknown);
+      track = Track::of(Track::Unknown, getEvent());
     }
   }
 
@@ -229,7 +229,7 @@ private:
       const Event *root = getRoot(track);
       if (context.isStrict || !root || !(own & kExtremes & maskOf(root->combiner)) ||
           getArithmetic(track.fault->site.op) != Arithmetic::Subtract)
-        context.report(track.fault, atom, op);
+        context.report(track.fault, atom, op).isSinkNeeded = track.hasMetParts;
       return nullptr;
     }
     default:

@@ -86,6 +86,7 @@ struct Fault {
     ResultSplit,
     ResultVaries,
     ResultWhole,
+    ResultUnknown,
   };
 
   Kind kind;
@@ -94,6 +95,10 @@ struct Fault {
   Track track;
   /// For a nonlinear division, the root of the divisor, which a multiplication can undo.
   const Event *divisor = nullptr;
+  /// More than one operand is pending.
+  bool takesSeveral = false;
+  /// For a result, its layout splits it along the atom at fault.
+  bool isDeclaredSplit = false;
   /// For a result, its number and what it is declared to be.
   std::string subject = {}, declared = {};
 };
@@ -106,6 +111,8 @@ struct Sighting {
   Site sink;
   /// The sink contradicts the state, so no intent explains the fault.
   bool isCertain = false;
+  /// The sink is a collective that would have work left once the fault is mended.
+  bool isSinkNeeded = true;
 };
 
 class Context {
@@ -126,8 +133,9 @@ public:
     return {.kind = Track::Spoiled, .origin = track.origin, .fault = blame(kind, op, track)};
   }
 
-  void report(const Fault *fault, unsigned atom, mlir::Operation *sink, bool isCertain = false) {
-    sightings.push_back({fault, bitOf(atom), at(sink), isCertain});
+  Sighting &report(const Fault *fault, unsigned atom, mlir::Operation *sink,
+                   bool isCertain = false) {
+    return sightings.emplace_back(Sighting{fault, bitOf(atom), at(sink), isCertain});
   }
   void report(Fault::Kind kind, mlir::Operation *op, const Track &track, unsigned atom) {
     report(blame(kind, op, track), atom, op);

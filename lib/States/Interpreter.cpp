@@ -74,7 +74,7 @@ void Interpreter::runOp(Operation *op) {
   if (isa_and_present<ShardDialect>(op->getDialect()) && runOwnOp(op))
     return;
   Arithmetic kind = getArithmetic(op);
-  if (kind == Arithmetic::Random) {
+  if (kind == Arithmetic::Random || generators.contains(op)) {
     for (Value result : op->getResults())
       set(result, drawRandom(op, result));
   } else if (FunctionOpInterface callee = calls.getCallee(op)) {
@@ -87,7 +87,7 @@ void Interpreter::runOp(Operation *op) {
 }
 
 State Interpreter::drawRandom(Operation *op, Value result) {
-  States keys = get(op->getOperands());
+  States keys = get(getRuleOperands(op));
   State state = computeBlindly(context, keys);
   for (auto [atom, track] : llvm::enumerate(state.tracks))
     if (track.kind == Track::Unknown && llvm::none_of(keys, [at = atom](const State *key) {
@@ -164,6 +164,13 @@ const std::optional<FactorRule> &Interpreter::getRule(Operation *op,
   return isNew ? known->second = getUsableRule(op) : known->second;
 }
 
+State Interpreter::forgetAt(Operation *op, State state) {
+  for (Track &track : state.tracks)
+    if (track.kind == Track::Unknown)
+      track.origin = context.record(Event::Varied, op);
+  return state;
+}
+
 void Interpreter::runComputation(Operation *op, Arithmetic kind) {
   Value result = op->getResult(0);
   States operands = get(getRuleOperands(op));
@@ -204,7 +211,7 @@ void Interpreter::runComputation(Operation *op, Arithmetic kind) {
   const std::optional<FactorRule> &rule = unitLoops ? storage : getRule(op, storage);
   if (!rule) {
     for (Value each : op->getResults())
-      set(each, computeBlindly(context, operands));
+      set(each, forgetAt(op, computeBlindly(context, operands)));
   } else if (Block *body = getElementBody(op)) {
     runElementBody(op, *body, *rule);
   } else {

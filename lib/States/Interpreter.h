@@ -3,6 +3,7 @@
 
 #include "Analysis/CallTree.h"
 #include "Rules/RegionFlow.h"
+#include "States/Generators.h"
 #include "States/Order.h"
 #include "shardopt/Rules/FactorRule.h"
 
@@ -13,7 +14,7 @@ namespace shardopt::states {
 class Interpreter {
 public:
   Interpreter(Context &context, CallTree &calls, uint64_t maxSteps)
-      : context(context), calls(calls), stepsLeft(maxSteps),
+      : context(context), calls(calls), generators(calls), stepsLeft(maxSteps),
         unknown(std::make_shared<State>(context.make(Track::Unknown))) {}
 
   /// Returns the states of what the block's terminator takes, or nothing if the steps run out.
@@ -38,6 +39,8 @@ private:
   void runBranch(mlir::Operation *op, const RegionFlow &flow);
   void runLoop(mlir::Operation *op, const RegionFlow &flow);
   State getLoopControl(mlir::Operation *op, const RegionFlow &flow, bool withTerminators);
+  /// Notes that it is `op` which makes a part of `state` unknown.
+  State forgetAt(mlir::Operation *op, State state);
   State receive(RecvOp op);
   State drawRandom(mlir::Operation *op, mlir::Value result);
   /// Runs `inside`, and returns the actions that it took.
@@ -47,6 +50,7 @@ private:
 
   Context &context;
   CallTree &calls;
+  Generators generators;
   uint64_t stepsLeft;
   const StateRef unknown;
   llvm::DenseMap<mlir::Value, StateRef> states;

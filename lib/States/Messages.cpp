@@ -6,6 +6,7 @@
 #include "Support/Wording.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/TypeUtilities.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <set>
@@ -74,8 +75,8 @@ namespace {
 class Description {
 public:
   Description(const Context &context, const Sighting &seen)
-      : seen(seen), fault(*seen.fault), root(getRoot(fault.track)), op(spellOp(fault.site.op)),
-        axes(context.atoms.spell(seen.atoms)),
+      : context(context), seen(seen), fault(*seen.fault), root(getRoot(fault.track)),
+        op(spellOp(fault.site.op)), axes(context.atoms.spell(seen.atoms)),
         count(countDevices(context.atoms.getCuts(seen.atoms))) {}
 
   Finding write() {
@@ -85,6 +86,9 @@ public:
     if (seen.isCertain)
       finding.severity = Severity::Error;
     addHistory(finding);
+    if (const Fault *fold = findFold(); fold && fault.kind != Fault::ReducesWhole)
+      finding.note(fold->site.getLocation(), "this " + spellOp(fold->site.op) +
+                                                 " mixes the shares with a value that is whole");
     if (seen.sink.op != fault.site.op)
       finding.note(seen.sink.getLocation(), describeSink());
     return finding;
@@ -111,11 +115,69 @@ private:
     return formatv("split over {0} on dimension {1}", axes, joinNumbers(dims, "or"));
   }
 
+  /// Dividing an integer would round it.
+  bool isInteger() const {
+    return getElementTypeOrSelf(fault.site.op->getResult(0)).isIntOrIndex();
+  }
+
   bool isSurelyUnfinished() const { return root && root->isContraction(); }
+
+  /// The op that has put a whole value into the pending sum, after which no reduction is right.
+  const Fault *findFold() const {
+    const Fault *earlier = fault.track.kind == Track::Parts ? fault.track.fault : nullptr;
+    return earlier && earlier->kind <= Fault::UnreducedGradient ? earlier : nullptr;
+  }
+
+  /// How to finish the reduction of `what`. A plain sum of means would be too large.
+  std::string spellReduction(const Track &track, StringRef what, StringRef when) const {
+    if (track.fault && track.fault->kind == Fault::LocalMean)
+      return formatv("average {0} over {1}{2}", what, axes, when);
+    std::string text = formatv("all-reduce {0} over {1}{2}", what, axes, when);
+    if (getCombiner() != "sum")
+      return text + ", with " + getCombiner().str();
+    bool isSurelySum = !root || root->kind != Event::Reduced || root->isContraction() ||
+                       (track.isPlainSum && !root->isOverBatch);
+    return isSurelySum ? text
+                       : text + "; average it instead if it comes from each device's own mean";
+  }
+
+  std::string spellFinish(StringRef what, StringRef when = "") const {
+    if (const Fault *fold = findFold())
+      return spellReduction(fold->track, "the shares", " before the " + spellOp(fold->site.op));
+    return spellReduction(fault.track, what, when);
+  }
+
+  /// How a collective is to do nothing along the axes at fault, while its other work stays.
+  std::string spellRemoval(Operation *collective, const std::string &name) const {
+    auto group = collective->getAttrOfType<AxesAttr>("axes");
+    AtomMask all = context.atoms.getMask(context.atoms.resolve(group));
+    std::string text = "remove " + name;
+    if (all & ~seen.atoms)
+      text = "leave " + axes + " out of " + (name == "it" ? "its axes" : "the axes of " + name);
+    if (isa<ReduceScatterOp, AllToAllOp>(collective))
+      text += ", and take each device's slice along " + axes;
+    return text;
+  }
+
+  /// A gradient is summed over the axes along which its variable is the same. The scope that shows
+  /// this changes only the advice.
+  bool isSumOfDerivative(const Site &site) const {
+    return isa<AllReduceOp>(site.op) && Site{site.op}.isInScope([](StringRef scope) {
+      return scope.contains("transpose(") && scope.ends_with("/psum_invariant");
+    });
+  }
+
+  std::string spellVarying() const {
+    auto names = llvm::map_to_vector(context.atoms.getCuts(seen.atoms), [&](Cut cut) {
+      return '"' + getSpec(cut, context.atoms.getMesh()).axis + '"';
+    });
+    return formatv("jax.grad put in the psum because its variable w is the same on all devices; "
+                   "for each device's own gradient, pass jax.lax.pcast(w, {0}, to=\"varying\")",
+                   names.size() == 1 ? names.front() : "(" + llvm::join(names, ", ") + ")");
+  }
 
   Finding describeComputation() const {
     std::string pending = formatv("a {0} that is still pending over {1}", getCombiner(), axes);
-    std::string reduceFirst = formatv("all-reduce it over {0} first", axes);
     switch (fault.kind) {
     case Fault::UnreducedGradient:
       if (seen.isCertain)
@@ -123,7 +185,7 @@ private:
                    formatv("a weight that is replicated over {0} is updated from a gradient that "
                            "is not reduced over {0}, so its {1} copies drift apart",
                            axes, count),
-                   formatv("all-reduce the gradient over {0} before the update", axes));
+                   spellFinish("the gradient", " before the update"));
       [[fallthrough]];
     case Fault::WholeInSum:
     case Fault::ConstantInSum:
@@ -132,16 +194,18 @@ private:
                          "{3} times",
                          op, fault.kind == Fault::ConstantInSum ? "constant" : "value", pending,
                          count),
-                 formatv("add it after the all-reduce, or on one device along {0} only, or divide "
-                         "it by {1}",
-                         axes, count));
+                 "add it after the all-reduce, or on one device along " + axes + " only" +
+                     (isInteger() ? "" : ", or divide it by " + std::to_string(count)));
     case Fault::Nonlinear:
-      return say(isSurelyUnfinished(),
-                 root && root->terms ? "local-statistic" : "nonlinear-pending",
-                 formatv("{0} is applied to each device's share of {1}, which does not give its "
-                         "result for the total",
-                         op, pending),
-                 reduceFirst);
+      return say(
+          isSurelyUnfinished(), root && root->terms ? "local-statistic" : "nonlinear-pending",
+          formatv("{0} is applied to each device's share of {1}, which does not give its "
+                  "result for the total",
+                  op, pending),
+          spellFinish(fault.takesSeveral ? "each operand" : "it", " first") +
+              (seen.isSinkNeeded
+                   ? ""
+                   : "; then " + spellRemoval(seen.sink.op, "the later " + spellOp(seen.sink.op))));
     case Fault::LocalMean:
       return say(false, "local-statistic",
                  formatv("{0} divides by {1}, the count on one device, but the sum is taken "
@@ -153,13 +217,15 @@ private:
           false, "wrong-combiner",
           formatv("this takes the mean over {0} of the shares of a product, which add up to it",
                   axes),
-          "take their sum");
+          "take their sum, without the division");
     case Fault::LocalWindow:
-      return say(false, "local-statistic",
-                 formatv("{0} works along a dimension of which it sees only this device's part: "
-                         "its operand is {1}",
-                         op, describeSplit()),
-                 formatv("all-gather the operand over {0} first", axes));
+      return say(
+          false, "local-statistic",
+          formatv("{0} works along a dimension of which it sees only this device's part: "
+                  "its operand is {1}",
+                  op, describeSplit()),
+          formatv("all-gather the operand over {0} first, and slice a result that is to stay split",
+                  axes));
     case Fault::SameRandom:
       return say(false, "random-streams",
                  formatv("{0} applies the same random numbers to the different parts that the "
@@ -189,14 +255,16 @@ private:
                  formatv("{0} over {1} takes a value that is already the same on each of those "
                          "devices, so it counts {2} times",
                          op, axes, count),
-                 formatv("remove it, or split the work over {0}, which all {1} devices now repeat",
-                         axes, count));
+                 formatv("{0}, or split the work over {1}, which all {2} devices now repeat",
+                         spellRemoval(fault.site.op, "it"), axes, count));
     case Fault::ReducesSplit:
       return say(false, "collective-state",
                  formatv("{0} combines different slices of a tensor, element by element: its "
                          "operand is {1}",
                          op, describeSplit()),
-                 "use an all-gather to join the slices, or reduce that dimension first");
+                 isSumOfDerivative(fault.site)
+                     ? spellVarying()
+                     : "use an all-gather to join the slices, or reduce that dimension first");
     case Fault::WrongCombiner:
       return say(
           !root || !root->isOverBatch || !getShape(fault.site.op->getResult(0)).empty(),
@@ -204,18 +272,23 @@ private:
           formatv("{0} over {1} takes the {2} of a value that is pending a {3}", op, axes,
                   spellCombiner(fault.site.op->getAttrOfType<CombinerAttr>("combiner").getValue()),
                   getCombiner()),
-          formatv("reduce it with {0}", getCombiner()));
+          fault.track.fault && fault.track.fault->kind == Fault::LocalMean
+              ? "take the mean instead"
+              : "reduce it with " + getCombiner().str());
     case Fault::GathersWhole:
       return say(false, "collective-state",
                  formatv("{0} over {1} joins {2} copies of a value that is already the same on "
                          "each of those devices",
                          op, axes, count),
-                 "remove it, or name the axis that splits the value");
+                 spellRemoval(fault.site.op, "it") + ", or name the axis that splits the value");
     case Fault::MovesPending:
       return say(isSurelyUnfinished(), "collective-state",
                  formatv("{0} over {1} treats the shares of a pending {2} as if they were data", op,
                          axes, getCombiner()),
-                 formatv("use an all-reduce or a reduce-scatter over {0}", axes));
+                 spellFinish("the value", " first") +
+                     (isa<AllGatherOp, AllToAllOp>(fault.site.op)
+                          ? "; then " + spellRemoval(fault.site.op, "the " + op)
+                          : ""));
     case Fault::CutsSplit:
       return say(false, "collective-state",
                  formatv("{0} over {1} drops elements that no other device holds: its operand is "
@@ -239,9 +312,10 @@ private:
     };
     switch (fault.kind) {
     case Fault::ResultPending:
-      return declared("result-layout",
-                      formatv("is still pending a {0} over {1}", getCombiner(), axes),
-                      formatv("all-reduce it over {0}", axes));
+      return declared(
+          "result-layout", formatv("is still pending a {0} over {1}", getCombiner(), axes),
+          spellFinish("it") +
+              (fault.isDeclaredSplit ? "; then leave " + axes + " out of its layout" : ""));
     case Fault::ResultSplit:
       return declared("result-layout",
                       "is " + describeSplit() +
@@ -249,7 +323,15 @@ private:
                       formatv("declare the layout that it has, or reshard it over {0}", axes));
     case Fault::ResultWhole:
       return declared("result-layout", "is the same on each device along " + axes,
-                      formatv("leave {0} out of its layout", axes));
+                      "leave " + axes + " out of its layout" +
+                          (root && isSumOfDerivative(root->site) ? ". Or: " + spellVarying() : ""));
+    case Fault::ResultUnknown:
+      return Finding::warning("unchecked", fault.site.getLocation(),
+                              formatv("whether {0} is the same on each device along {1}, as "
+                                      "declared, is not checked{2}",
+                                      fault.subject, axes,
+                                      root ? ", since it comes through a " + spellOp(root->site.op)
+                                           : ", since what it comes from is not understood"));
     case Fault::SameRandom:
       return declared("random-streams", "has the same random numbers on each device along " + axes,
                       formatv("fold the device's index along {0} into the key", axes));
@@ -264,6 +346,8 @@ private:
 
   std::string describeRoot() const {
     std::string name = spellOp(root->site.op);
+    if (fault.track.kind == Track::Unknown)
+      return formatv("what each device holds after this {0} is not followed", name);
     StringRef state = fault.track.kind == Track::Whole   ? "the same on each device along"
                       : fault.track.kind != Track::Parts ? "different along"
                       : fault.track.combiners != 0       ? "pending over"
@@ -308,6 +392,7 @@ private:
     return "it reaches this " + spellOp(seen.sink.op);
   }
 
+  const Context &context;
   const Sighting &seen;
   const Fault &fault;
   const Event *root;
@@ -325,8 +410,12 @@ void describeSightings(const Context &context, FindingList &findings) {
     auto [entry, isNew] =
         merged.try_emplace({fault.site.op, fault.site.caller, fault.kind, fault.subject}, seen);
     AtomMask atoms = (entry->second.atoms | seen.atoms) & ~context.atoms.getOpaque();
+    bool isSinkNeeded =
+        entry->second.isSinkNeeded || (seen.isSinkNeeded && seen.sink.op == entry->second.sink.op);
     if (seen.isCertain && !entry->second.isCertain)
       entry->second = seen;
+    else
+      entry->second.isSinkNeeded = isSinkNeeded;
     entry->second.atoms = atoms;
   }
   for (const Sighting &seen : llvm::make_second_range(merged)) {

@@ -101,7 +101,7 @@ public:
     axes = atoms.getCuts(kinds);
     countsMessages = canCount(actions);
     if (!unroll(actions)) {
-      findings.add({Severity::Remark, "unchecked", actions.front().site.getLocation(),
+      findings.add({Severity::Warning, "unchecked", actions.front().site.getLocation(),
                     "there are too many collectives and messages to check their order"});
       return;
     }

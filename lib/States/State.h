@@ -79,6 +79,8 @@ struct Track {
   bool isOwnership = false;
   /// It is a sum over a split dimension, finished or not, that nothing has scaled.
   bool isPlainSum = false;
+  /// It is spoiled, and other values that differ between the devices went into it.
+  bool hasMetParts = false;
   /// A whole value has these too, if it is their identity or was divided by the atom's size.
   CombinerMask combiners = 0;
   /// The atoms that split the tensor more finely than this one, in row-major order.

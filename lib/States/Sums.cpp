@@ -1,7 +1,6 @@
 // Where a sum may stay pending, and what counts a term too often or divides by the wrong count.
 
 #include "States/Combination.h"
-#include "Support/SourceFrames.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -97,13 +96,10 @@ void Combination::checkDivisionOfSum(const Track &sum, Track &result) {
   Track pending = Track::of(Track::Parts, reduction);
   if (!averages() && dividesByLocalCount(sum, reduction))
     result.fault = context.blame(Fault::LocalMean, formula.op, pending);
-  // JAX's pmean is a sum and a division in one place.
-  auto getPlace = [](Operation *op) {
-    SourcePosition position = getModelFrame(op->getLoc());
-    return std::tuple(position.file, position.line, position.column);
-  };
-  if (averages() && context.isManual && reduction->isContraction() &&
-      getPlace(formula.op) == getPlace(sum.origin->site.op))
+  // A mean divides by the size of the very group that summed. Another divisor is a mere scale.
+  auto reduce = dyn_cast<AllReduceOp>(sum.origin->site.op);
+  if (reduce && averages() && context.isManual && reduction->isContraction() &&
+      std::llround(divisor.value_or(0)) == countDevices(context.atoms.resolve(reduce.getAxes())))
     context.report(Fault::AveragesProduct, formula.op, pending, atom);
 }
 

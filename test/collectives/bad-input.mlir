@@ -31,7 +31,7 @@ func.func @endless(%x: tensor<4xf32>) attributes {shard.per_device} {
   %c0 = arith.constant 0 : index
   %c1 = arith.constant 1 : index
   %many = arith.constant 4611686018427387904 : index
-  // expected-remark @+1 {{too many collectives and messages to check their order [unchecked]}}
+  // expected-warning @+1 {{too many collectives and messages to check their order [unchecked]}}
   scf.for %i = %c0 to %many step %c1 {
     shard.send %x over(#shard.axes<@mesh, [tp]>) to 0 tag 0 : tensor<4xf32>
   }

@@ -101,6 +101,12 @@ def sum_by_mean(x, w, b):
 
 
 @manual(WRONG, *ROW_PARALLEL)
+def sum_by_mean_in_two_steps(x, w, b):
+    total = lax.psum(x @ w, "mp")
+    return total / MP + b  # warning: wrong-combiner
+
+
+@manual(WRONG, *ROW_PARALLEL)
 def allreduce_forgotten(x, w, b):
     return x @ w  # error: result-layout
 
@@ -230,6 +236,11 @@ def norm_over_all(x):
 @manual(WRONG, *FEATURES)
 def softmax_over_local_slice(x):
     return jax.nn.softmax(x)  # warning: local-statistic
+
+
+@manual(WRONG, P("mp"), ((16, 6), P("mp")), around=gradient)
+def norm_over_local_rows_in_a_gradient(x):
+    return x * lax.rsqrt((x * x).sum(0))  # warning: local-statistic
 
 
 @manual(WRONG, P(), ((8, 4), P("mp")))
@@ -385,3 +396,15 @@ def accumulator_reduced_once(w, x):
         return total + get_gradient(w, rows), None
 
     return w - lax.pmean(lax.scan(add, jnp.zeros_like(w), x.reshape(2, 2, 16))[0], "dp")
+
+
+@manual(WRONG, P("mp"), ((8, 4), P("mp")))
+def sums_in_odd_groups(x):
+    odd = [[0, 3], [1, 2]]
+    return x / lax.psum((x * x).sum(0), "mp", axis_index_groups=odd)  # warning: unchecked
+
+
+@manual(WRONG, P(), ((8, 4), P("mp")))
+def sum_around_half_a_ring(x):
+    own = x.sum(0)
+    return own + lax.ppermute(own, "mp", [(0, 1), (1, 2), (2, 3), (3, 0)])  # warning: unchecked

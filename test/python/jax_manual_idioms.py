@@ -76,14 +76,24 @@ def best_of_each_slice(x):
 
 
 @manual(RIGHT, P("mp"), ((8, 4), P("mp")))
-def sums_in_pairs(x):
+def sums_in_pairs_allowed(x):
     with shardopt.jax.allow():
         return x / lax.psum((x * x).sum(0), "mp", axis_index_groups=[[0, 1], [2, 3]])
 
 
-@manual(RIGHT, P("mp"), ((8, 4), P("mp")))
-def sums_in_odd_groups(x):
-    return x / lax.psum((x * x).sum(0), "mp", axis_index_groups=[[0, 3], [1, 2]])
+@manual(RIGHT, P(), ((8, 4), P("dp")), ((4, 4), P()), around=gradient, check_vma=True)
+def loss_with_weight_decay(x, w):
+    return lax.pmean(((x @ w) ** 2).mean() + 0.01 * (w**2).sum(), "dp")
+
+
+@manual(RIGHT, P(), ((8, 16), P(None, "mp")), ((16, 8), P("mp")))
+def scaled_scores(q, k):
+    return lax.psum(q @ k, "mp") / 8
+
+
+@manual(RIGHT, P(), ((16, 4), P(("mp", "dp"))))
+def gather_over_axes_in_reverse(x):
+    return lax.all_gather(x, ("mp", "dp"), tiled=True)
 
 
 @manual(RIGHT, P("mp"), ((8, 4), P("mp")))

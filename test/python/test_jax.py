@@ -2,6 +2,7 @@
 
 import inspect
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -18,7 +19,7 @@ from jax.sharding import PartitionSpec as P
 from jax_support import assert_close, on
 
 import shardopt
-from shardopt.jax import ShardingWarning, check, jit
+from shardopt.jax import Jitted, ShardingWarning, _release, check, jit, to_generic
 
 X = np.linspace(-1, 1, 128, dtype=np.float32).reshape(8, 16)
 PARAMS = {"up": X.T.copy(), "down": X / 2}
@@ -179,6 +180,50 @@ def test_a_costly_constraint_is_found_at_its_line():
 def test_python_reads_the_pretty_form():
     text = jax.jit(mlp, in_shardings=MEGATRON).lower(PARAMS, X).as_text()
     assert "stablehlo.all_reduce" in shardopt.export(text, "stablehlo").output
+
+
+def test_the_command_converts_the_pretty_form(tmp_path):
+    text = jax.jit(mlp, in_shardings=MEGATRON).lower(PARAMS, X).as_text()
+    path = tmp_path / "step.mlir"
+    path.write_text(text)
+    printed = subprocess.check_output([sys.executable, "-m", "shardopt.jax", path], text=True)
+    assert printed == to_generic(text, str(path))
+    assert '"stablehlo.dot_general"' in printed
+    with pytest.raises(ValueError, match=r"step\.mlir:1:"):
+        to_generic("no program", "step.mlir")
+
+
+def test_a_method_its_shapes_and_its_cache():
+    traced = []
+
+    class Model:
+        @partial(jit, static_argnums=0)
+        def scale(self, x):
+            traced.append(x)
+            return x * 2
+
+    model, x = Model(), jax.device_put(X, on("dp"))
+    assert isinstance(Model.scale, Jitted)
+    assert Model.scale.eval_shape(model, x).shape == X.shape
+    assert_close(model.scale(x), X * 2)
+    assert len(traced) == 1
+    Model.scale.clear_cache()
+    assert_close(model.scale(x), X * 2)
+    assert len(traced) == 2
+
+
+@pytest.mark.parametrize("version", ["0.6.2", "0.10.1", "0.12.3.dev1", "1.0.0"])
+def test_another_release_is_refused(version, monkeypatch):
+    monkeypatch.setattr(jax, "__version__", version)
+    with pytest.raises(ImportError, match=rf"works with JAX \S+ to \S+, and this is {version}"):
+        runpy.run_path(_release.__file__, run_name="shardopt.jax._release")
+
+
+def test_the_releases_are_named_alike_everywhere(root):
+    oldest, newest = _release.OLDEST, _release.NEWEST
+    assert f'"jax>={oldest},<={newest}"' in (root / "pyproject.toml").read_text()
+    assert f"OLDEST := {oldest}\nJAX_NEWEST := {newest}\n" in (root / "make/jax.mk").read_text()
+    assert f"JAX {oldest} to {newest}" in (root / "docs/jax.md").read_text()
 
 
 def test_two_processes(root):

@@ -127,7 +127,7 @@ def test_flax_linen(name):
 
 
 def test_flax_nnx():
-    nnx = pytest.importorskip("flax.nnx")
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
     rngs = nnx.Rngs(0)
     attention = nnx.MultiHeadAttention(4, 32, decode=False, rngs=rngs)
     layers = nnx.Embed(64, 32, rngs=rngs), attention, nnx.LayerNorm(32, rngs=rngs)

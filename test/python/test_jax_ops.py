@@ -55,3 +55,18 @@ def test_a_reduction_keeps_its_start_with_one_element_on_each_device(combine, st
     x = np.linspace(1, 2, 8 * 4096, dtype=np.float32).reshape(8, -1)
     got = shardopt.jax.jit(function, in_shardings=on(MESH.axis_names))(x)
     assert_close(got, jax.jit(function)(x))
+
+
+@pytest.mark.parametrize("dtype", ["u1", "u4", "u8", "i1", "i8"])
+def test_indices_at_the_ends_of_their_type(dtype):
+    def function(table, rows):
+        take = jax.lax.GatherDimensionNumbers((1,), (0,), (0,))
+        put = jax.lax.ScatterDimensionNumbers((1,), (0,), (0,))
+        taken = jax.lax.gather(table, rows, take, (1, 64), mode="clip")
+        return taken, jax.lax.scatter_add(table, rows, taken, put, mode="drop")
+
+    table = np.arange(64 * 64, dtype=np.float32).reshape(64, 64)
+    rows = np.array([[np.iinfo(dtype).max], [np.iinfo(dtype).min], [41]], dtype)
+    with jax.enable_x64(True):
+        got = shardopt.jax.jit(function, in_shardings=(on("mp"), on()))(table, rows)
+        assert_close(got, jax.jit(function)(table, rows))

@@ -54,11 +54,20 @@ std::optional<Dims> getIntegers(Operation *op, StringRef name, size_t count,
   return list && list->size() == count ? list : std::nullopt;
 }
 
+bool hasElementRegions(Operation *op) {
+  return op->getNumRegions() != 0 &&
+         llvm::is_contained({"all_reduce", "map", "reduce", "reduce_scatter", "reduce_window",
+                             "scatter", "select_and_scatter", "sort"},
+                            getMnemonic(op));
+}
+
 bool hasSideEffect(Operation *op) {
   if (getMnemonic(op) != "custom_call")
     return false;
   auto flag = dyn_cast_if_present<BoolAttr>(getAttr(op, "has_side_effect"));
-  return flag && flag.getValue();
+  auto target = dyn_cast_if_present<StringAttr>(getAttr(op, "call_target_name"));
+  // A move to another kind of memory has the flag only to keep its place.
+  return flag && flag.getValue() && !(target && target == "annotate_device_placement");
 }
 
 Attribute getSplatValue(Value value) {
@@ -232,6 +241,45 @@ SdyMesh readMesh(Scanner &in) {
   return mesh;
 }
 
+/// Reads the `(2)4` of a part of an axis.
+void readPart(Scanner &in, CutSpec &cut) {
+  in.expect("(");
+  cut.preSize = in.readInteger();
+  in.expect(")");
+  cut.size = in.readInteger();
+  in.require(cut.preSize > 0 && cut.size > 0);
+}
+
+/// Reads the start of one of StableHLO's attributes, which may leave out its name inside another.
+void readOpening(Scanner &in, StringRef name) {
+  if (in.accept("#stablehlo."))
+    in.expect(name);
+  in.expect("<");
+}
+
+void readKey(Scanner &in, StringRef key) {
+  in.expect(key);
+  in.expect("=");
+}
+
+/// StableHLO's own spelling of a mesh. One with `device_ids` is not read.
+SdyMesh readGroupMesh(Scanner &in) {
+  SdyMesh mesh;
+  readOpening(in, "mesh");
+  readKey(in, "axes");
+  in.readList("[", "]", [&] {
+    readOpening(in, "mesh_axis");
+    readKey(in, "name");
+    std::string name = in.readName();
+    in.expect(",");
+    readKey(in, "size");
+    mesh.axes.push_back({std::move(name), in.readInteger()});
+    in.expect(">");
+  });
+  in.expect(">");
+  return mesh;
+}
+
 DimSpec readAxes(Scanner &in) {
   DimSpec dim;
   in.readList("{", "}", [&] {
@@ -241,13 +289,8 @@ DimSpec readAxes(Scanner &in) {
     }
     CutSpec &cut = dim.cuts.emplace_back(CutSpec{in.readName()});
     in.require(!cut.axis.empty());
-    if (!in.accept(":"))
-      return;
-    in.expect("(");
-    cut.preSize = in.readInteger();
-    in.expect(")");
-    cut.size = in.readInteger();
-    in.require(cut.preSize > 0 && cut.size > 0);
+    if (in.accept(":"))
+      readPart(in, cut);
   });
   return dim;
 }
@@ -272,6 +315,12 @@ SdySharding readSharding(Scanner &in) {
     StringRef name = in.readWord();
     in.require(name == "replicated" || name == "unreduced");
     in.expect("=");
+    if (in.accept("max"))
+      sharding.spec.combiner = Combiner::Max;
+    else if (in.accept("min"))
+      sharding.spec.combiner = Combiner::Min;
+    else
+      in.accept("sum");
     DimSpec axes = readAxes(in);
     if (name == "unreduced")
       sharding.spec.partial = std::move(axes.cuts);
@@ -339,6 +388,31 @@ std::optional<SdyMesh> parseMesh(Attribute attribute) {
   in.expect("mesh");
   SdyMesh mesh = readMesh(in);
   return in.finish(std::move(mesh));
+}
+
+std::optional<GroupAxes> parseGroupAxes(Attribute attribute) {
+  Scanner in(attribute);
+  GroupAxes groups;
+  in.expect("replica_group_mesh_axes<");
+  readKey(in, "mesh");
+  if (in.accept("@"))
+    groups.meshName = in.readName();
+  else
+    groups.inlineMesh = readGroupMesh(in);
+  in.expect(",");
+  readKey(in, "axes");
+  in.readList("[", "]", [&] {
+    readOpening(in, "axis_ref");
+    readKey(in, "name");
+    CutSpec &cut = groups.axes.emplace_back(CutSpec{in.readName()});
+    if (in.accept(",")) {
+      readKey(in, "sub_axis_info");
+      readPart(in, cut);
+    }
+    in.expect(">");
+  });
+  in.expect(">");
+  return in.finish(std::move(groups));
 }
 
 std::optional<std::vector<std::string>> parseManualAxes(Attribute attribute) {

@@ -25,6 +25,9 @@ std::optional<Dims> getIntegers(mlir::Operation *op, llvm::StringRef name);
 std::optional<Dims> getIntegers(mlir::Operation *op, llvm::StringRef name, size_t count,
                                 std::optional<int64_t> byDefault = std::nullopt);
 
+/// Whether the regions of `op` work on single elements, as those of a reduction or a sort do.
+bool hasElementRegions(mlir::Operation *op);
+
 /// Whether `op` is a custom call that does more than compute its results.
 bool hasSideEffect(mlir::Operation *op);
 
@@ -72,6 +75,16 @@ struct SdyMesh {
   Dims deviceIds;
 };
 std::optional<SdyMesh> parseMesh(mlir::Attribute attribute);
+
+/// Groups of devices that are written as the axes along which each runs, from major to minor.
+struct GroupAxes {
+  /// Empty if the mesh is written in place.
+  std::string meshName;
+  SdyMesh inlineMesh;
+  std::vector<CutSpec> axes;
+};
+/// Reads `#stablehlo.replica_group_mesh_axes`.
+std::optional<GroupAxes> parseGroupAxes(mlir::Attribute attribute);
 
 /// Reads `#sdy<manual_axes{"dp"}>`.
 std::optional<std::vector<std::string>> parseManualAxes(mlir::Attribute attribute);

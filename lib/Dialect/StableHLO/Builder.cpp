@@ -4,6 +4,17 @@ using namespace mlir;
 
 namespace shardopt::hlo {
 
+DenseIntElementsAttr getGroupTable(MLIRContext *context, const Mesh &mesh, ArrayRef<Cut> axes) {
+  int64_t numDevices = mesh.getNumDevices(), size = countDevices(axes);
+  std::vector<int64_t> devices;
+  for (int64_t device : llvm::seq(numDevices))
+    if (indexInGroup(axes, device) == 0)
+      for (int64_t position : llvm::seq(size))
+        devices.push_back(deviceInGroup(axes, device, position));
+  return DenseIntElementsAttr::get(
+      RankedTensorType::get({numDevices / size, size}, IntegerType::get(context, 64)), devices);
+}
+
 Operation *Builder::createOp(StringRef mnemonic, TypeRange types, ValueRange operands,
                              Properties properties, unsigned numRegions) {
   SmallString<48> name = {"stablehlo.", mnemonic};

@@ -11,6 +11,10 @@ inline mlir::RankedTensorType getType(mlir::Value value) {
   return llvm::cast<mlir::RankedTensorType>(value.getType());
 }
 
+/// The `replica_groups` of a collective over `axes`: the devices of every group, a row for each.
+mlir::DenseIntElementsAttr getGroupTable(mlir::MLIRContext *context, const Mesh &mesh,
+                                         llvm::ArrayRef<Cut> axes);
+
 /// Creates StableHLO ops in generic form.
 class Builder {
 public:

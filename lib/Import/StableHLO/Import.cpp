@@ -55,10 +55,14 @@ public:
   LogicalResult run() {
     context->loadDialect<ShardDialect, func::FuncDialect>();
     importMeshes();
-    manualCallees = findManualCallees(module);
+    manualCallees = findCalleesWithin(module, isManualOp);
+    elementCallees = findCalleesWithin(module, hlo::hasElementRegions);
     module.walk<WalkOrder::PreOrder>([&](Operation *op) { return importOp(op); });
+    for (Operation *op : reductions)
+      reduceByBlocks(op, mesh.getNumDevices());
     for (Operation *op : perDeviceOps)
-      importPerDeviceOp(op, meshOp);
+      if (!importPerDeviceOp(op, meshOp, meshes))
+        warnOfUnread(op);
     for (Operation *op : llvm::reverse(manualOps))
       importManualComputation(op);
     if (isStableHLO && !module->hasAttr(names::kTarget))
@@ -75,6 +79,16 @@ private:
 
   void refuse(Location loc, const Twine &text, const Twine &fix) {
     findings.add(Finding::error("unsupported", loc, text).withFix(fix));
+  }
+
+  void warnOfUnread(Operation *op) {
+    // On one device it does nothing.
+    if (mesh.getNumDevices() > 1)
+      findings.add(Finding::warning("unchecked", op->getLoc(),
+                                    "this " + hlo::getMnemonic(op) +
+                                        " is not checked, since it is no sum, extreme, gather or "
+                                        "exchange over groups that follow the axes of the mesh"),
+                   op);
   }
 
   /// The program runs on the first of its largest meshes. Layouts on others are translated.
@@ -200,12 +214,18 @@ private:
 
   /// Manual code is whole along the axes that it leaves automatic, so its shardings are dropped.
   bool isManual(Operation *op) const {
-    if (manualOps.empty() && manualCallees.empty())
-      return false;
     while ((op = op->getParentOp()))
-      if (manualCallees.contains(op) || op->getName().getStringRef() == kManualComputation)
+      if (manualCallees.contains(op) || isManualOp(op))
         return true;
     return false;
+  }
+
+  /// On explicit axes JAX constrains even the scalars that a reduction combines.
+  bool keepsShardings(Operation *op) const {
+    for (Operation *outer = op; (outer = outer->getParentOp());)
+      if (elementCallees.contains(outer) || hlo::hasElementRegions(outer))
+        return false;
+    return !isManual(op);
   }
 
   void importManualComputation(Operation *op) {
@@ -216,9 +236,6 @@ private:
     for (auto [name, own] : llvm::zip_equal(std::array{"in_shardings", "out_shardings"}, layouts)) {
       for (hlo::SdySharding &sharding :
            hlo::parseShardings(hlo::getAttr(op, name)).value_or(std::vector<hlo::SdySharding>())) {
-        if (!sharding.spec.partial.empty())
-          return refuse(op->getLoc(), "this shard_map takes or gives an unreduced array",
-                        "reduce it on the side where it is made");
         auto isAutomatic = [&](StringRef axis) { return axes && !llvm::is_contained(*axes, axis); };
         for (DimSpec &dim : sharding.spec.dims) {
           dim.open = false;
@@ -242,7 +259,7 @@ private:
   }
 
   void importFunction(func::FuncOp function) {
-    if (manualCallees.contains(function)) {
+    if (manualCallees.contains(function) || elementCallees.contains(function)) {
       function.removeArgAttrsAttr();
       function.removeResAttrsAttr();
     }
@@ -293,7 +310,7 @@ private:
     Value value = op->getOperand(0);
     LayoutAttr layout;
     if (name != "sdy.propagation_barrier" && isa<RankedTensorType>(value.getType()) &&
-        !isManual(op))
+        keepsShardings(op))
       layout = padIndivisible(convert(hlo::getAttr(op, "sharding"), 1, op->getLoc()).front(),
                               op->getResult(0));
     // Gradients meet a pair of constraints in reverse, where the first would end a reduction on
@@ -387,12 +404,11 @@ private:
     checkOp(op, mnemonic);
     if (mnemonic == "custom_call")
       keepComputations(op);
-    if (isManual(op))
-      op->removeDiscardableAttr(shardingName);
-    else if (mnemonic == "reduce")
-      reduceByBlocks(op, mesh.getNumDevices());
-    if (op->getDiscardableAttr(shardingName))
-      importResultShardings(op, op->removeDiscardableAttr(shardingName));
+    if (mnemonic == "reduce" && keepsShardings(op))
+      reductions.push_back(op);
+    if (Attribute shardings = op->removeDiscardableAttr(shardingName);
+        shardings && keepsShardings(op))
+      importResultShardings(op, shardings);
     return WalkResult::advance();
   }
 
@@ -408,8 +424,8 @@ private:
   FlatSymbolRefAttr meshName;
   MeshOp meshOp;
   /// These are replaced last, once the ops in their regions have been.
-  SmallVector<Operation *> manualOps, perDeviceOps;
-  DenseSet<Operation *> manualCallees;
+  SmallVector<Operation *> manualOps, perDeviceOps, reductions;
+  DenseSet<Operation *> manualCallees, elementCallees;
   DenseMap<Attribute, SmallVector<LayoutAttr, 1>> layouts;
 };
 

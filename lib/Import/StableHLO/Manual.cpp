@@ -1,19 +1,23 @@
 #include "Import/StableHLO/Manual.h"
 
 #include "Dialect/Collectives.h"
-#include "Dialect/StableHLO/Attributes.h"
+#include "Dialect/StableHLO/Builder.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
 
 namespace shardopt {
 
-DenseSet<Operation *> findManualCallees(ModuleOp module) {
+bool isManualOp(Operation *op) {
+  return isa<ManualOp>(op) || op->getName().getStringRef() == kManualComputation;
+}
+
+DenseSet<Operation *> findCalleesWithin(ModuleOp module, function_ref<bool(Operation *)> matches) {
   SmallVector<Operation *> pending;
-  OperationName manual(kManualComputation, module.getContext());
   module.walk([&](Operation *op) {
-    if (op->getName() == manual)
+    if (op->getNumRegions() != 0 && matches(op))
       pending.push_back(op);
   });
   DenseSet<Operation *> callees;
@@ -66,6 +70,36 @@ static Value crossNestedBorder(OpBuilder &builder, Location loc, MeshOp mesh, Va
   return value;
 }
 
+/// A border has no pending reduction. So the first device gets the total as its share of an
+/// unreduced operand, and an unreduced result is reduced before it leaves.
+static LogicalResult settleUnreduced(Block &body, MeshOp mesh,
+                                     MutableArrayRef<std::optional<Layout>> entering,
+                                     MutableArrayRef<std::optional<Layout>> leaving) {
+  auto takeAxes = [&](Layout &layout) {
+    AxesAttr axes = getAxesAttr(mesh, layout.getPartialAxes());
+    layout = layout.withoutPartial();
+    return axes;
+  };
+  Location loc = body.getParentOp()->getLoc();
+  OpBuilder builder = OpBuilder::atBlockBegin(&body);
+  for (auto [argument, layout] : llvm::zip_equal(body.getArguments(), entering)) {
+    if (!layout->isPartial())
+      continue;
+    TypedAttr identity = getIdentity(layout->getCombiner(), getElementTypeOrSelf(argument));
+    if (!identity)
+      return failure();
+    auto share = KeepFirstOp::create(builder, loc, argument.getType(), argument, takeAxes(*layout),
+                                     identity);
+    argument.replaceAllUsesExcept(share, share);
+  }
+  builder.setInsertionPoint(&body.back());
+  for (auto [result, layout] : llvm::zip_equal(body.back().getOpOperands(), leaving))
+    if (Combiner combiner = layout->getCombiner(); layout->isPartial())
+      result.set(AllReduceOp::create(builder, loc, result.get().getType(), result.get(),
+                                     takeAxes(*layout), combiner));
+  return success();
+}
+
 LogicalResult importManual(Operation *op, MeshOp mesh, ArrayRef<LayoutAttr> inputs,
                            ArrayRef<LayoutAttr> outputs, bool isNested) {
   if (op->getNumRegions() != 1 || !op->getRegion(0).hasOneBlock() ||
@@ -84,7 +118,8 @@ LogicalResult importManual(Operation *op, MeshOp mesh, ArrayRef<LayoutAttr> inpu
   for (auto [layout, global, local] :
        llvm::zip(outputs, op->getResultTypes(), exit->getOperandTypes()))
     leaving.push_back(resolveBorder(mesh, layout, global, local));
-  if (llvm::is_contained(entering, std::nullopt) || llvm::is_contained(leaving, std::nullopt))
+  if (llvm::is_contained(entering, std::nullopt) || llvm::is_contained(leaving, std::nullopt) ||
+      failed(settleUnreduced(body, mesh, entering, leaving)))
     return failure();
 
   OpBuilder builder(op);
@@ -221,6 +256,29 @@ Value importCollective(OpBuilder &builder, Operation *op, MeshOp mesh, OpResult 
                                  *combiner);
 }
 
+/// The groups of a collective that names their axes, or that lists none and so takes all devices.
+DenseIntElementsAttr tabulateGroups(Attribute groups, const Mesh &mesh,
+                                    const llvm::StringMap<hlo::SdyMesh> &meshes) {
+  if (auto table = dyn_cast_if_present<DenseIntElementsAttr>(groups))
+    return table.empty() ? hlo::getGroupTable(groups.getContext(), mesh, mesh.getCuts()) : table;
+  std::optional<hlo::GroupAxes> named = hlo::parseGroupAxes(groups);
+  if (!named)
+    return {};
+  hlo::SdyMesh declared =
+      named->meshName.empty() ? named->inlineMesh : meshes.lookup(named->meshName);
+  std::optional<Mesh> own = llvm::expectedToOptional(Mesh::create(declared.axes));
+  if (!own || own->getNumDevices() != mesh.getNumDevices() || !llvm::is_sorted(declared.deviceIds))
+    return {};
+  Cuts axes;
+  for (const CutSpec &spec : named->axes) {
+    std::optional<Cut> cut = llvm::expectedToOptional(resolveCut(spec, *own));
+    if (!cut || overlapsAny(*cut, axes))
+      return {};
+    appendCut(axes, *cut);
+  }
+  return hlo::getGroupTable(groups.getContext(), mesh, axes);
+}
+
 /// Without a channel, the ids in a table count replicas, which is what devices are exported as.
 void dropChannel(Operation *op) {
   NamedAttrList properties(dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute()));
@@ -233,7 +291,10 @@ void dropChannel(Operation *op) {
 
 } // namespace
 
-void importPerDeviceOp(Operation *op, MeshOp mesh) {
+bool importPerDeviceOp(Operation *op, MeshOp mesh, const llvm::StringMap<hlo::SdyMesh> &meshes) {
+  if (auto table = tabulateGroups(hlo::getAttr(op, "replica_groups"),
+                                  mesh ? mesh.getMesh() : Mesh(), meshes))
+    hlo::setAttr(op, "replica_groups", table);
   OpBuilder builder(op);
   SmallVector<Value> results;
   bool isRegular = mesh && llvm::all_of(op->getResultTypes(), isStaticTensor) &&
@@ -245,12 +306,15 @@ void importPerDeviceOp(Operation *op, MeshOp mesh) {
                                 getAxesAttr(mesh, mesh.getMesh().getCuts()));
     else if (isRegular && op->getNumOperands() == op->getNumResults())
       own = importCollective(builder, op, mesh, result);
-    if (!own)
-      return dropChannel(op);
+    if (!own) {
+      dropChannel(op);
+      return false;
+    }
     results.push_back(own);
   }
   op->replaceAllUsesWith(results);
   op->erase();
+  return true;
 }
 
 } // namespace shardopt

@@ -118,8 +118,10 @@ static void describeCustomCall(RuleBuilder &b) {
     describeBatch(b, count, "the kernel works on it as a whole");
   else if (target && target == "ApproxTopK")
     describeApproxTopK(b);
-  else if (b.require(target && (target == "mhlo.erf" || target == "cu_threefry2x32_ffi" ||
-                                target == "hip_threefry2x32_ffi")))
+  else if (b.require(target &&
+                     llvm::is_contained({"mhlo.erf", "cu_threefry2x32_ffi", "hip_threefry2x32_ffi",
+                                         "LayoutConstraint", "annotate_device_placement"},
+                                        target.getValue())))
     describeElementwise(b);
 }
 

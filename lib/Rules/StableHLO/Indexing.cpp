@@ -98,6 +98,9 @@ Value localizeIndices(LocalOp &local, const IndexingDims &dims, unsigned operand
   Value indices = local.getOperand(operand);
   bool isNarrow = getElementTypeOrSelf(indices).isSignlessInteger(32) &&
                   llvm::all_of(table.shape, llvm::isInt<31>);
+  // From 2^63 they would turn negative, and be clamped to the first row in place of the last.
+  if (RankedTensorType type = getType(indices); type.getElementType().isUnsignedInteger(64))
+    indices = build.create("minimum", type, {indices, build.fill(type, llvm::maxIntN(64))});
   indices = build.convert(indices, local.getBuilder().getIntegerType(isNarrow ? 32 : 64));
 
   SmallVector<Value> components;

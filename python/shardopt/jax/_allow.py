@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from ._xla import jax
+from ._release import jax
 
 
 def allow(*rules: str) -> Any:

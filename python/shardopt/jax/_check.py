@@ -10,8 +10,8 @@ from typing import Any
 from .._result import Module, Result
 from .._steps import verify
 from ._jit import Jitted
-from ._text import ir, to_module
-from ._xla import jax
+from ._release import jax
+from ._text import ir, spell_spec, to_module
 
 P = jax.sharding.PartitionSpec
 
@@ -48,19 +48,11 @@ def _annotate(main: Any, key: str, types: Sequence[Any], shardings: Sequence[Any
     for border, type_, sharding in zip(main.attributes[key], types, shardings, strict=True):
         attributes = {named.name: named.attr for named in border}
         if (spec := _get_spec(sharding)) is not None and "sdy.sharding" in attributes:
-            dims = [*spec, *[None] * (type_.rank - len(spec))]
             mesh = re.split(r", \[", str(attributes["sdy.sharding"]))[0]
-            text = f"{mesh}, [{', '.join(map(_spell_dim, dims))}]>"
+            text = f"{mesh}, {spell_spec(spec, type_.rank)}>"
             attributes["sdy.sharding"] = ir.Attribute.parse(text)
         borders.append(ir.DictAttr.get(attributes))
     main.attributes[key] = ir.ArrayAttr.get(borders)
-
-
-def _spell_dim(dim: Any) -> str:
-    if dim is P.UNCONSTRAINED:
-        return "{?}"
-    axes = () if dim is None else dim if isinstance(dim, tuple) else (dim,)
-    return "{" + ", ".join(str(ir.StringAttr.get(str(axis))) for axis in axes) + "}"
 
 
 def _lower_unchecked(jitted: Jitted, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Module:

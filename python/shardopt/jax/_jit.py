@@ -8,7 +8,8 @@ import types
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 
-from ._xla import get_tracing_settings, is_tracing, jax, partition
+from ._release import jax
+from ._xla import describe_placement, get_tracing_settings, is_tracing, partition
 
 # These go to shard-opt, and all other options to `jax.jit`.
 _OWN_OPTIONS = ("werror", "ignore")
@@ -35,8 +36,7 @@ def _find_static(function: Callable[..., Any], options: Mapping[str, Any]) -> se
 
 
 def _describe(leaf: Any) -> Hashable:
-    is_placed = isinstance(leaf, jax.Array) and leaf.committed
-    return jax.typeof(leaf), leaf.sharding if is_placed else None
+    return jax.typeof(leaf), describe_placement(leaf)
 
 
 class Jitted:

@@ -9,9 +9,29 @@ from typing import Any
 
 from .._extras import import_extra
 from .._result import Module
+from ._release import jax
 
 mlir = import_extra("jax._src.interpreters.mlir", "jax")
 ir = import_extra("jaxlib.mlir.ir", "jax")
+
+
+def spell_spec(spec: Any, rank: int) -> str:
+    """A `PartitionSpec` as the dimensions of a `#sdy.sharding`."""
+
+    def spell(dim: Any) -> str:
+        if dim is jax.sharding.PartitionSpec.UNCONSTRAINED:
+            return "{?}"
+        return "{" + ", ".join(str(ir.StringAttr.get(str(axis))) for axis in to_axes(dim)) + "}"
+
+    return "[" + ", ".join(map(spell, to_dims(spec, rank))) + "]"
+
+
+def to_dims(spec: Any, rank: int) -> list[Any]:
+    return [*spec.partitions, *[None] * (rank - len(spec.partitions))]
+
+
+def to_axes(dim: Any) -> tuple[Any, ...]:
+    return () if dim is None else dim if isinstance(dim, tuple) else (dim,)
 
 
 def print_generic(operation: Any) -> str:

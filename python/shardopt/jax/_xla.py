@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
+import inspect
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from .._extras import import_extra
 from .._steps import export
+from ._borders import complete, find_pins, pin_results
+from ._release import RELEASE, jax
 from ._text import ir, mlir, to_module
 
-jax = import_extra("jax", "jax")
 np = import_extra("numpy", "jax")
 compiler = import_extra("jax._src.compiler", "jax")
 config = import_extra("jax._src.config", "jax")
@@ -31,31 +34,37 @@ def get_tracing_settings() -> object:
     return config.trace_context()
 
 
-def _find_mesh(axes: Sequence[tuple[str, int]], lowering: Any) -> Any:
+def describe_placement(leaf: Any) -> Hashable:
+    """What a compiled program must be made for: an array's devices, and its layout on them."""
+    # Arrays of keys and mutable arrays each wrap a plain one.
+    data = getattr(leaf, "_refs", leaf)
+    data = getattr(data, "_base_array", getattr(data, "_buf", data))
+    return data.format if isinstance(data, jax.Array) and data.committed else None
+
+
+def _find_mesh(axes: list[tuple[str, int]], lowering: Any) -> Any:
     """The user's own mesh with these axes, so that results carry shardings equal to theirs."""
     known = lowering.compile_args
     shardings = (*known["in_shardings"], *known["out_shardings"], *known["intermediate_shardings"])
     for mesh in (*(getattr(s, "mesh", None) for s in shardings), known["context_mesh"]):
-        if isinstance(mesh, jax.sharding.Mesh) and list(mesh.shape_tuple) == list(axes):
+        if mesh is not None and [(str(name), size) for name, size in mesh.shape_tuple] == axes:
             return mesh
     names, sizes = zip(*axes, strict=True)
-    return jax.sharding.Mesh(np.array(list(lowering._device_list)).reshape(sizes), names)
+    return jax.sharding.AbstractMesh(sizes, names)
 
 
-def _complete(given: Iterable[Any], avals: Sequence[Any], chosen: Any, mesh: Any) -> list[Any]:
-    """Replaces each unspecified sharding by the one that the partitioner chose."""
-    shardings = []
-    for sharding, aval, attributes in zip(given, avals, chosen, strict=True):
-        if isinstance(sharding, jax.sharding.Sharding):
-            shardings.append(pxla.maybe_concretize_mesh(sharding, mesh._internal_device_list))
-            continue
-        # A random key has further dimensions in the program, which JAX keeps whole.
-        dims = list(attributes["shardopt.layout"])[: aval.ndim]
-        spec = [tuple(axis.value for axis in dim) or None for dim in dims]
-        while spec and spec[-1] is None:
-            spec.pop()
-        shardings.append(jax.sharding.NamedSharding(mesh, jax.sharding.PartitionSpec(*spec)))
-    return shardings
+def _reassemble_results(executable: Any) -> None:
+    """The runtime gives a replica's result its local shape, on which newer releases rely."""
+
+    def reassemble(result: Any) -> Any:
+        return jax.make_array_from_single_device_arrays(
+            result.shape, result.sharding, result._arrays, dtype=result.dtype
+        )
+
+    call = executable.unsafe_call
+    call.out_handler.handlers = [one.pre_wrap(reassemble) for one in call.out_handler.handlers]
+    # JAX's dispatch in C++ would pass the handlers by, and takes only a call of its own class.
+    executable._unsafe_call = functools.partial(call)
 
 
 class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc, name-defined]
@@ -67,6 +76,37 @@ class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc, name
         self.compile_args = original.compile_args
         with mlir.make_ir_context():
             self._module = ir.Module.parse(text)
+        axes = self._module.operation.attributes["shardopt.mesh"]
+        self._mesh = _find_mesh([(name.value, size.value) for name, size in axes], original)
+        # The tokens of ordered effects come before the arrays.
+        self._tokens = len(self.compile_args["ordered_effects"])
+
+    def _read_choices(self, key: str, avals: Sequence[Any]) -> list[list[tuple[str, ...]]]:
+        """For each argument or result, the axes that split each of its dimensions."""
+        if not avals:
+            return []
+        borders = list(ir.SymbolTable(self._module.operation)["main"].attributes[key])
+        # A random key has further dimensions in the program, which JAX keeps whole.
+        return [
+            [tuple(axis.value for axis in dim) for dim in border["shardopt.layout"]][: aval.ndim]
+            if getattr(aval, "ndim", 0)
+            else []
+            for border, aval in zip(borders[self._tokens :], avals, strict=True)
+        ]
+
+    def _complete(self, given: Sequence[Any], key: str, avals: Sequence[Any]) -> list[Any]:
+        return [
+            pxla.maybe_concretize_mesh(
+                complete(sharding, chosen, self._mesh), self._original._device_list
+            )
+            for sharding, chosen in zip(given, self._read_choices(key, avals), strict=True)
+        ]
+
+    def find_pins(self) -> dict[int, Any]:
+        known = self.compile_args
+        chosen = self._read_choices("res_attrs", known["global_out_avals"])
+        pins = find_pins(known["out_shardings"], chosen, self._mesh)
+        return {self._tokens + index: sharding for index, sharding in pins.items()}
 
     def stablehlo(self) -> Any:
         return self._module
@@ -84,9 +124,14 @@ class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc, name
         options.executable_build_options.use_spmd_partitioning = False
         options.executable_build_options.use_shardy_partitioner = False
         options.parameter_is_tupled_arguments = self.compile_args["tuple_args"]
-        callbacks = self.compile_args["host_callbacks"]
+        is_old = "devices" in inspect.signature(compiler.compile_or_get_cached).parameters
         return compiler.compile_or_get_cached(
-            backend, self._module, assignment, options, callbacks, devices
+            backend,
+            self._module,
+            compile_options=options,
+            host_callbacks=self.compile_args["host_callbacks"],
+            executable_devices=devices,
+            **({"devices": assignment} if is_old else {}),
         )
 
     def compile(
@@ -95,33 +140,41 @@ class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc, name
         known, devices = self.compile_args, self._original._device_list
         if devices is None or (device_assignment and list(device_assignment) != list(devices)):
             raise ValueError("shardopt.jax compiles for the devices of the shardings' own mesh")
-        attributes = self._module.operation.attributes
-        axes = [(name.value, size.value) for name, size in attributes["shardopt.mesh"]]
-        mesh = _find_mesh(axes, self._original)
-        main = ir.SymbolTable(self._module.operation)["main"].attributes
         inputs, outputs = known["global_in_avals"], known["global_out_avals"]
+        executable = self._compile_replicas(compiler_options or {})
+        in_shardings = self._complete(known["in_shardings"], "arg_attrs", inputs)
+        # A result is in the kind of memory to which the program has moved it.
+        kinds = executable.get_output_memory_kinds()[0][self._tokens :]
+        out_shardings = [
+            sharding.with_memory_kind(kind)
+            for sharding, kind in zip(
+                self._complete(known["out_shardings"], "res_attrs", outputs), kinds, strict=True
+            )
+        ]
+        in_layouts, out_layouts = pxla._get_layouts_from_executable(
+            executable, known["in_layouts"], known["out_layouts"], self._tokens, inputs, outputs
+        )
         passed_on = (
             *("backend", "unordered_effects", "ordered_effects", "keepalive", "host_callbacks"),
             *("kept_var_idx", "mut", "all_args_info", "pgle_profiler"),
         )
-        return pxla.UnloadedMeshExecutable(
-            xla_executable=self._compile_replicas(compiler_options or {}),
+        loaded = pxla.UnloadedMeshExecutable(
+            xla_executable=executable,
             name=self._original._name,
             device_list=devices,
             committed=True,
             input_avals=inputs,
             output_avals=outputs,
-            input_shardings=_complete(
-                known["in_shardings"], inputs, main["arg_attrs"] if inputs else (), mesh
-            ),
-            output_shardings=_complete(
-                known["out_shardings"], outputs, main["res_attrs"] if outputs else (), mesh
-            ),
-            xla_in_layouts=[None] * len(inputs),
-            dispatch_in_layouts=[None] * len(inputs),
-            xla_out_layouts=[None] * len(outputs),
+            input_shardings=in_shardings,
+            output_shardings=out_shardings,
+            xla_in_layouts=in_layouts,
+            dispatch_in_layouts=pxla.get_dispatch_layouts(in_layouts, in_shardings, inputs),
+            xla_out_layouts=out_layouts,
             **{name: known[name] for name in passed_on},
         ).load()
+        if RELEASE > (0, 11, 0):
+            _reassemble_results(loaded)
+        return loaded
 
 
 def partition(lowered: Any, function: Callable[..., Any], options: Mapping[str, Any]) -> Any:
@@ -134,10 +187,15 @@ def partition(lowered: Any, function: Callable[..., Any], options: Mapping[str, 
     if '#sdy.mesh<["' not in str(module):
         options = {"devices": original.compile_args["num_devices"], **options}
     result = export(module, "stablehlo", mlir_print_debuginfo=True, **options)
+    lowering = _PartitionedLowering(original, result.output)
+    if pins := lowering.find_pins():
+        module = to_module(lowered, function, lambda main: pin_results(main, pins))
+        result = export(module, "stablehlo", mlir_print_debuginfo=True, **options)
+        lowering = _PartitionedLowering(original, result.output)
     for found in result.warnings:
         warnings.warn_explicit(str(found), ShardingWarning, found.file or "<jax>", found.line or 0)
     return jax.stages.Lowered(
-        _PartitionedLowering(original, result.output),
+        lowering,
         lowered.args_info,
         lowered.out_tree,
         in_types=lowered._in_types,
