@@ -3,6 +3,7 @@
 #include "Dialect/StableHLO/Attributes.h"
 #include "Import/StableHLO/Manual.h"
 #include "Import/StableHLO/Reductions.h"
+#include "Import/StableHLO/Unread.h"
 #include "Support/Finding.h"
 #include "shardopt/Dialect/Shard.h"
 
@@ -14,6 +15,8 @@ using namespace mlir;
 namespace shardopt {
 
 bool mentionsStableHLO(StringRef contents, bool isText) {
+  if (contents.contains("mhlo.sharding") || contents.contains(kSdySharding))
+    return true;
   if (!isText)
     return contents.contains("stablehlo");
   return contents.contains("\"stablehlo.") || contents.contains("\"sdy.") ||
@@ -33,8 +36,6 @@ std::optional<size_t> findPrettyStableHLO(StringRef text) {
 
 namespace {
 
-constexpr StringLiteral kSharding = "sdy.sharding";
-
 /// Whether each device's part under `to` lies within its part under `from`, by adding axes.
 bool onlySlices(LayoutAttr from, LayoutAttr to) {
   return from.getMesh() == to.getMesh() && from.getSpec().partial == to.getSpec().partial &&
@@ -50,11 +51,12 @@ class Importer {
 public:
   explicit Importer(ModuleOp module)
       : module(module), context(module.getContext()),
-        shardingName(StringAttr::get(context, kSharding)) {}
+        shardingName(StringAttr::get(context, kSdySharding)) {}
 
   LogicalResult run() {
     context->loadDialect<ShardDialect, func::FuncDialect>();
     importMeshes();
+    reportUnreadShardings(module, !module.getOps<MeshOp>().empty(), findings);
     manualCallees = findCalleesWithin(module, isManualOp);
     elementCallees = findCalleesWithin(module, hlo::hasElementRegions);
     module.walk<WalkOrder::PreOrder>([&](Operation *op) { return importOp(op); });
@@ -206,9 +208,6 @@ private:
         attributes.set(names::kLayout, layout);
     if (name && !name.empty() && !attributes.get(names::kName))
       attributes.set(names::kName, name);
-    if (auto old = dyn_cast_if_present<StringAttr>(attributes.get("mhlo.sharding"));
-        old && old != "{replicated}")
-      refuseGspmd(loc);
     return attributes.getDictionary(context);
   }
 
@@ -284,12 +283,10 @@ private:
     function.setAllResultAttrs(results);
   }
 
-  void refuseGspmd(Location loc) {
-    refuse(loc, "this sharding is in GSPMD's notation, which names no mesh",
-           "lower the program with jax_use_shardy_partitioner set to True");
-  }
-
-  void importResultShardings(Operation *op, Attribute shardings) {
+  void importResultShardings(Operation *op) {
+    Attribute shardings = op->removeDiscardableAttr(shardingName);
+    if (!shardings || !keepsShardings(op))
+      return;
     SmallVector<Attribute> converted;
     for (auto [layout, result] :
          llvm::zip_equal(convert(shardings, op->getNumResults(), op->getLoc()), op->getResults()))
@@ -337,8 +334,14 @@ private:
     if (!callee)
       return refuseMalformed(op->getLoc(), "composite");
     OpBuilder builder(op);
-    op->replaceAllUsesWith(func::CallOp::create(builder, op->getLoc(), callee, op->getResultTypes(),
-                                                op->getOperands()));
+    auto call = func::CallOp::create(builder, op->getLoc(), callee, op->getResultTypes(),
+                                     op->getOperands());
+    for (NamedAttribute attribute : op->getDiscardableAttrs())
+      if (attribute.getName() == shardingName ||
+          isa_and_present<ShardDialect>(attribute.getNameDialect()))
+        call->setDiscardableAttr(attribute.getName(), attribute.getValue());
+    importResultShardings(call);
+    op->replaceAllUsesWith(call);
     op->erase();
     hasNewCalls = true;
   }
@@ -369,8 +372,6 @@ private:
     if (target && target == "ragged_all_to_all")
       refuse(op->getLoc(), "ragged_all_to_all is not supported",
              "pad the pieces, and use all_to_all");
-    if (target && target == "Sharding")
-      refuseGspmd(op->getLoc());
     if (target && target == "CustomSPMDPartitioning")
       refuse(op->getLoc(), "custom_partitioning calls back into XLA's own partitioner",
              "call the function that it wraps");
@@ -406,9 +407,7 @@ private:
       keepComputations(op);
     if (mnemonic == "reduce" && keepsShardings(op))
       reductions.push_back(op);
-    if (Attribute shardings = op->removeDiscardableAttr(shardingName);
-        shardings && keepsShardings(op))
-      importResultShardings(op, shardings);
+    importResultShardings(op);
     return WalkResult::advance();
   }
 

@@ -1,0 +1,67 @@
+// A sharding is read, or it is named. None is passed over.
+
+// RUN: shard-opt %s --propagate --split-input-file --verify-diagnostics | FileCheck %s
+
+"sdy.mesh"() <{mesh = #sdy.mesh<["dp"=2]>, sym_name = "mesh"}> : () -> ()
+!t = tensor<8xf32>
+#split = #sdy.sharding_per_value<[<@mesh, [{"dp"}]>]>
+// expected-error @+1 {{GSPMD's notation}}
+func.func @main(%x: !t) -> (!t {mhlo.sharding = "{replicated}"}) {
+  // expected-error @+1 {{GSPMD's notation}}
+  %0 = "stablehlo.abs"(%x) {mhlo.sharding = "{devices=[2]<=[2]}"} : (!t) -> !t
+  // expected-error @+1 {{GSPMD's notation}}
+  %1 = "stablehlo.abs"(%x) <{mhlo.sharding = "{maximal device=0}"}> : (!t) -> !t
+  // expected-error @+1 {{GSPMD's notation}}
+  %2 = "stablehlo.custom_call"(%x) <{call_target_name = "SPMDFullToShardShape"}> : (!t) -> !t
+  // expected-error @+1 {{packed for XLA}}
+  %3 = "stablehlo.abs"(%x) {mhlo.frontend_attributes = {xla.sdy.sharding = "<@mesh, [{}]>"}} : (!t) -> !t
+  // expected-error @+1 {{packed for XLA}}
+  %4 = "stablehlo.custom_call"(%x) <{call_target_name = "xla.sdy.FuncResultSharding"}> : (!t) -> !t
+  // expected-error @+1 {{the sharding in sdy.shardings is not read here}}
+  %5 = "stablehlo.abs"(%x) {sdy.shardings = #split} : (!t) -> !t
+  // expected-error @+1 {{the sharding in sdy.sharding is not read here}}
+  %6 = "stablehlo.abs"(%x) <{sdy.sharding = #split}> : (!t) -> !t
+  // expected-error @+1 {{the sharding in sdy.sharding is not read here}}
+  %7 = "sdy.propagation_barrier"(%x) {sdy.sharding = #split} : (!t) -> !t
+  // expected-warning @+1 {{may get different layouts}}
+  "sdy.sharding_group"(%x) <{group_id = 0 : i64}> : (!t) -> ()
+  // expected-error @+1 {{the sharding in sdy.sharding is not read here}}
+  return {sdy.sharding = #split} %0 : !t
+}
+// expected-error @+1 {{the sharding in sdy.sharding is not read here}}
+func.func private @external(!t {sdy.sharding = #sdy.sharding<@mesh, [{"dp"}]>})
+
+// -----
+
+// expected-error @+1 {{GSPMD's notation}}
+module attributes {mhlo.num_partitions = 2 : i32, mhlo.spmd_output_sharding = "{devices=[2]<=[2]}"} {}
+
+// -----
+
+// expected-error @+1 {{GSPMD's notation}}
+func.func @main(%x: tensor<8xf32> {mhlo.sharding = "{devices=[2]<=[2]}"}) {
+  return
+}
+
+// -----
+
+// CHECK-LABEL: @without_a_mesh
+func.func @without_a_mesh(%x: tensor<8xf32> {mhlo.sharding = "{replicated}"}) {
+  return
+}
+
+// -----
+
+"sdy.mesh"() <{mesh = #sdy.mesh<["dp"=2]>, sym_name = "mesh"}> : () -> ()
+!t = tensor<8xf32>
+// CHECK-LABEL: @composite
+// CHECK-SAME: -> (tensor<8xf32> {shard.layout = #shard.layout<@mesh, [dp]>})
+func.func @composite(%x: !t) -> !t {
+  %0 = "stablehlo.composite"(%x) <{name = "my.abs", decomposition = @abs}>
+      {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"dp"}]>]>} : (!t) -> !t
+  return %0 : !t
+}
+func.func private @abs(%x: !t) -> !t {
+  %0 = "stablehlo.abs"(%x) : (!t) -> !t
+  return %0 : !t
+}
