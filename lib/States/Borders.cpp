@@ -69,9 +69,10 @@ private:
     return border.layout ? border.layout.getSpec().str() : "whole";
   }
 
-  /// Whatever differs between the devices may be declared split, but not whole.
+  /// Parts that were passed between devices may be declared split, since any order may be meant.
   void checkUnknown(const Track &track, const Track &wanted) {
-    if (wanted.kind == Track::Whole && !context.isStrict)
+    bool lacksRule = track.origin && track.origin->kind == Event::Varied;
+    if ((wanted.kind == Track::Whole || lacksRule) && !context.isStrict)
       report(Fault::ResultUnknown, track, false);
   }
 

@@ -326,12 +326,12 @@ private:
                       "leave " + axes + " out of its layout" +
                           (root && isSumOfDerivative(root->site) ? ". Or: " + spellVarying() : ""));
     case Fault::ResultUnknown:
-      return Finding::warning("unchecked", fault.site.getLocation(),
-                              formatv("whether {0} is the same on each device along {1}, as "
-                                      "declared, is not checked{2}",
-                                      fault.subject, axes,
-                                      root ? ", since it comes through a " + spellOp(root->site.op)
-                                           : ", since what it comes from is not understood"));
+      return Finding::warning(
+          "unchecked", fault.site.getLocation(),
+          formatv("whether {0} is {1} along {2}, as declared, is not checked{3}", fault.subject,
+                  fault.isDeclaredSplit ? "split" : "the same on each device", axes,
+                  root ? ", since it comes through a " + spellOp(root->site.op)
+                       : ", since what it comes from is not understood"));
     case Fault::SameRandom:
       return declared("random-streams", "has the same random numbers on each device along " + axes,
                       formatv("fold the device's index along {0} into the key", axes));

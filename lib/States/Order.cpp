@@ -100,6 +100,8 @@ public:
       return;
     axes = atoms.getCuts(kinds);
     countsMessages = canCount(actions);
+    if (!countsMessages && !context.isStrict)
+      warnOfUncounted();
     if (!unroll(actions)) {
       findings.add({Severity::Warning, "unchecked", actions.front().site.getLocation(),
                     "there are too many collectives and messages to check their order"});
@@ -130,6 +132,17 @@ private:
       forEachLeaf(action, [&](const Action &leaf) { hasMessage |= isMessage(leaf); });
       return action.bodies.empty() || !hasMessage || (action.trips && canCount(action.bodies[0]));
     });
+  }
+
+  void warnOfUncounted() {
+    const Action *control =
+        llvm::find_if_not(actions, [](const Action &one) { return canCount(one); });
+    addFinding(context,
+               Finding::warning("unchecked", control->site.getLocation(),
+                                "sends and receives are not paired, since it is not known how "
+                                "many this " +
+                                    spellOp(control->site.op) + " issues"),
+               control->site, findings);
   }
 
   bool unroll(ArrayRef<Action> list) {

@@ -101,3 +101,25 @@ func.func @branch_on_data(%flags: tensor<1xi1> {shard.layout = #shard.layout<@me
   }
   return
 }
+
+// -----
+
+#pp = #shard.axes<@mesh, [pp]>
+shard.mesh @mesh <pp = 2>
+
+func.func @unknown_length(%x: tensor<4xf32>, %count: index) attributes {shard.per_device} {
+  %rank = shard.axis_index(#pp) : index
+  %c0 = arith.constant 0 : index
+  %c1 = arith.constant 1 : index
+  scf.index_switch %rank
+  case 0 {
+    // expected-warning @+1 {{sends and receives are not paired}}
+    scf.for %i = %c0 to %count step %c1 {
+      shard.send %x over(#pp) to 1 tag 0 : tensor<4xf32>
+    }
+    scf.yield
+  }
+  default {
+  }
+  return
+}

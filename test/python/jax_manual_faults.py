@@ -408,3 +408,9 @@ def sums_in_odd_groups(x):
 def sum_around_half_a_ring(x):
     own = x.sum(0)
     return own + lax.ppermute(own, "mp", [(0, 1), (1, 2), (2, 3), (3, 0)])  # warning: unchecked
+
+
+@manual(WRONG, P("mp"), ((8, 4), P("mp")))
+def kernel_without_a_rule(x):
+    kernel = jax.ffi.ffi_call("kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return kernel(x)  # warning: unchecked

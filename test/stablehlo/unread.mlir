@@ -1,6 +1,6 @@
 // A sharding is read, or it is named. None is passed over.
 
-// RUN: shard-opt %s --propagate --split-input-file --verify-diagnostics | FileCheck %s
+// RUN: shard-opt %s --split-input-file --verify-diagnostics | FileCheck %s
 
 "sdy.mesh"() <{mesh = #sdy.mesh<["dp"=2]>, sym_name = "mesh"}> : () -> ()
 !t = tensor<8xf32>
@@ -55,7 +55,7 @@ func.func @without_a_mesh(%x: tensor<8xf32> {mhlo.sharding = "{replicated}"}) {
 "sdy.mesh"() <{mesh = #sdy.mesh<["dp"=2]>, sym_name = "mesh"}> : () -> ()
 !t = tensor<8xf32>
 // CHECK-LABEL: @composite
-// CHECK-SAME: -> (tensor<8xf32> {shard.layout = #shard.layout<@mesh, [dp]>})
+// CHECK: call @abs(%{{.*}}) {shard.layout = #shard.layout<@mesh, [dp]>}
 func.func @composite(%x: !t) -> !t {
   %0 = "stablehlo.composite"(%x) <{name = "my.abs", decomposition = @abs}>
       {sdy.sharding = #sdy.sharding_per_value<[<@mesh, [{"dp"}]>]>} : (!t) -> !t
