@@ -1,5 +1,6 @@
 #include "States/Borders.h"
 
+#include "Dialect/StableHLO/Attributes.h"
 #include "States/Communication.h"
 
 using namespace mlir;
@@ -72,6 +73,9 @@ private:
   /// Parts that were passed between devices may be declared split, since any order may be meant.
   void checkUnknown(const Track &track, const Track &wanted) {
     bool lacksRule = track.origin && track.origin->kind == Event::Varied;
+    // The import has warned of a collective whose groups it could not read.
+    if (lacksRule && hlo::getAttr(track.origin->site.op, "replica_groups"))
+      return;
     if ((wanted.kind == Track::Whole || lacksRule) && !context.isStrict)
       report(Fault::ResultUnknown, track, false);
   }

@@ -330,7 +330,7 @@ private:
           "unchecked", fault.site.getLocation(),
           formatv("whether {0} is {1} along {2}, as declared, is not checked{3}", fault.subject,
                   fault.isDeclaredSplit ? "split" : "the same on each device", axes,
-                  root ? ", since it comes through a " + spellOp(root->site.op)
+                  root ? ", since it comes through " + spellOp(root->site.op)
                        : ", since what it comes from is not understood"));
     case Fault::SameRandom:
       return declared("random-streams", "has the same random numbers on each device along " + axes,

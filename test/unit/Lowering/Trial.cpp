@@ -49,7 +49,9 @@ testing::AssertionResult Trial::agrees() {
 std::string Trial::find(void (*check)(ModuleOp, FindingList &)) {
   std::string found;
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
-    if (diagnostic.getSeverity() != DiagnosticSeverity::Remark)
+    // What is not checked is neither a false alarm nor a catch.
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Remark &&
+        !StringRef(diagnostic.str()).ends_with("[unchecked]"))
       found += diagnostic.str() + "\n";
   });
   FindingList findings;
