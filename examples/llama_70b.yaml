@@ -29,3 +29,5 @@ model:
     param_init_type: float32
     use_flash_attention: True
     offset: 0
+  arch:
+    type: LlamaForCausalLM

@@ -1,6 +1,6 @@
 """Compares the search's estimates with the figures of the two Megatron-LM papers.
 
-Usage: published.py SHARD_OPT [--check].  docs/search.md says where the figures were read.
+Usage: published.py SHARD_OPT [--check].  docs/search.md names the papers and their tables.
 """
 
 import json
@@ -56,7 +56,9 @@ def search(job: Job, *, recomputes: bool = False, both: bool = False) -> Any:
     data = job.devices // job.tensor // job.pipeline
     passes = job.batch // data // job.micro_batch
     config = {
-        "parallel": {"pipeline_config": {"pipeline_interleave": job.chunks > 1}},
+        "parallel": {
+            "pipeline_config": {"pipeline_interleave": job.chunks > 1, "pipeline_scheduler": "1f1b"}
+        },
         "parallel_config": {
             "data_parallel": data,
             "model_parallel": job.tensor,
@@ -69,7 +71,8 @@ def search(job: Job, *, recomputes: bool = False, both: bool = False) -> Any:
         "recompute_config": {"recompute": recomputes},
         "model": {
             "model_config": {
-                "type": "LlamaConfig",
+                # No class of MindFormers has this name, so each of these keys counts.
+                "type": "MegatronGPT",
                 "gated_linear_unit": False,
                 "attention_dropout": 0.1,
                 "tie_word_embeddings": True,

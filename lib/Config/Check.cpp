@@ -33,14 +33,17 @@ std::vector<int64_t> countChunkLayers(const Config &config, const Degrees &degre
       ++counts[std::clamp<int64_t>((layer + degrees.offset.get(0, 0)) / each, 0, stages - 1)];
     return counts;
   }
-  int64_t chunks = stages * degrees.getChunks(), left = layers;
-  std::vector<int64_t> counts;
-  for (int64_t chunk = 0; chunk < chunks; ++chunk) {
-    // An offset that is broadcast can promise more layers than there are.
-    counts.push_back(
-        std::min(layers / chunks + degrees.offset.get(chunk / stages, chunk % stages), left));
-    left -= counts.back();
-  }
+  auto [first, used] = degrees.getLayerStages();
+  int64_t left = layers;
+  std::vector<int64_t> counts(stages * degrees.getChunks());
+  for (int64_t row = 0; row < degrees.getChunks(); ++row)
+    for (int64_t stage = 0; stage < used; ++stage) {
+      int64_t &count = counts[row * stages + first + stage];
+      // An offset that is broadcast can promise more layers than there are.
+      count =
+          std::min(layers / (used * degrees.getChunks()) + degrees.offset.get(row, stage), left);
+      left -= count;
+    }
   return counts;
 }
 
@@ -91,14 +94,15 @@ StringSet<> checkModel(const Config &config, MessageLog &log) {
 }
 
 std::vector<Setting> listSettings(const Config &config, const Degrees &degrees) {
+  const StringRef kChunksAlias = "virtual_pipeline_model_parallel_size";
   auto flag = [](bool value) { return value ? "True" : "False"; };
-  auto layers = [](const Table &table) { return table == Table() ? "False" : table.str(); };
+  bool isFlashDefault = degrees.usesFlashAttention == (config.model.family == Family::Mcore);
   Table dataset{2, {}};
   for (size_t rank : config.datasetRanks) {
     dataset.rows.emplace_back(std::max<size_t>(rank, 1), 1);
     dataset.rows.back().front() = degrees.datasetSplit;
   }
-  return {
+  std::vector<Setting> settings = {
       {"parallel_config", "data_parallel", itostr(degrees.data)},
       {"parallel_config", "model_parallel", itostr(degrees.tensor)},
       {"parallel_config", "pipeline_stage", itostr(degrees.pipeline)},
@@ -108,19 +112,29 @@ std::vector<Setting> listSettings(const Config &config, const Degrees &degrees) 
       {"parallel_config", "use_seq_parallel", flag(degrees.splitsSequence)},
       {"parallel_config", "vocab_emb_dp", flag(degrees.keepsEmbeddingWhole)},
       {"parallel_config", "ulysses_degree_in_cp", itostr(degrees.ulysses)},
+      {"parallel_config", "seq_split_num", itostr(degrees.sequenceChunks)},
       {"parallel", "enable_parallel_optimizer", flag(degrees.shardsOptimizer)},
       {"parallel", "dataset_strategy", dataset.str()},
-      {"parallel.pipeline_config", "pipeline_interleave", flag(degrees.interleaves)},
+      {"parallel.pipeline_config", "pipeline_interleave",
+       degrees.statesInterleave || degrees.interleaves ? flag(degrees.interleaves) : ""},
+      {"parallel.pipeline_config", "pipeline_scheduler", degrees.scheduler},
       {"runner_config", "batch_size", itostr(degrees.batch)},
       {"runner_config", "gradient_accumulation_steps", itostr(degrees.accumulationSteps)},
       {"", "micro_batch_interleave_num", itostr(degrees.batchInterleave)},
-      {"recompute_config", "recompute", layers(degrees.recompute)},
-      {"recompute_config", "select_recompute", layers(degrees.selectRecompute)},
-      {"recompute_config", "select_comm_recompute", layers(degrees.selectCommRecompute)},
-      {"model.model_config", "offset", degrees.offset.str()},
-      {"model.model_config", "pp_interleave_num", itostr(degrees.chunks)},
-      {"model.model_config", "use_flash_attention", flag(degrees.usesFlashAttention)},
-  };
+      {"swap_config", "swap", flag(degrees.swaps)}};
+  for (auto [key, member] : kRecomputeTables)
+    settings.push_back({"recompute_config", key, (degrees.*member).spellLayers()});
+  // While there is a map of stages, its own offset counts.
+  settings.insert(
+      settings.end(),
+      {{"model.model_config", "pipeline_stage", degrees.stageMap ? "" : "null"},
+       {"model.model_config", "offset", degrees.stageMap ? "" : degrees.offset.str()},
+       {"model.model_config",
+        config.find("pp_interleave_num").key == kChunksAlias ? kChunksAlias : "pp_interleave_num",
+        degrees.statesChunks || degrees.chunks > 1 ? itostr(degrees.chunks) : ""},
+       {"model.model_config", "use_flash_attention",
+        degrees.statesFlashAttention || !isFlashDefault ? flag(degrees.usesFlashAttention) : ""}});
+  return settings;
 }
 
 static bool isError(const Fault &fault) { return fault.message.severity == Severity::Error; }
@@ -152,6 +166,8 @@ void forEachMesh(const Config &config, int64_t devices, function_ref<void(const 
           break;
         degrees.data = devices / tensor / pipeline / context;
         std::tie(degrees.tensor, degrees.pipeline, degrees.context) = {tensor, pipeline, context};
+        degrees.stageMap =
+            pipeline == config.degrees.pipeline ? config.degrees.stageMap : std::nullopt;
         for (int64_t expert : model.experts > 1
                                   ? listDivisors(std::gcd(model.experts, degrees.data * tensor))
                                   : SmallVector<int64_t>{config.degrees.expert}) {
@@ -165,8 +181,9 @@ static std::string spellEdits(const Config &config, const Degrees &from, const D
   std::vector<std::string> edits;
   for (auto [before, after] : zip(listSettings(config, from), listSettings(config, to)))
     if (before.value != after.value)
-      edits.push_back(after.key.str() + ": " + after.value);
-  return "set " + joinWords(edits);
+      edits.push_back((after.value == "null" ? "model_config." : "") + after.key.str() + ": " +
+                      after.value);
+  return edits.empty() ? "" : "set " + joinWords(edits, "and", edits.size());
 }
 
 /// The legal degrees on `devices` that differ from the config's in the fewest, nearest first.
@@ -231,6 +248,17 @@ static void applyMode(Config &config, std::optional<int64_t> devices, MessageLog
   }
 }
 
+/// Whether the config is free of errors with this one size changed.
+static bool holdsResized(Config config, const Fault::Resize &resize, int64_t devices) {
+  Model &model = config.model;
+  if (resize.member == &Model::heads && !config.find("n_kv_heads").isGiven)
+    model.kvHeads = resize.value;
+  model.*resize.member = resize.value;
+  MessageLog unshown;
+  return checkModel(config, unshown).empty() &&
+         none_of(findFaults(config, config.degrees, devices), isError);
+}
+
 bool checkConfig(Config &config, std::optional<int64_t> devices, bool repairs, MessageLog &log) {
   StringSet<> excused = checkModel(config, log);
   if (config.model.isHuggingFace())
@@ -250,32 +278,46 @@ bool checkConfig(Config &config, std::optional<int64_t> devices, bool repairs, M
   // Degrees that MindSpore cannot run on have no fix on as many devices.
   int64_t runnable = count > 4 ? (count + 7) / 8 * 8 : static_cast<int64_t>(PowerOf2Ceil(count));
   std::vector<Degrees> nearest;
-  if (repairs || any_of(faults, [](const Fault &fault) { return isError(fault) && !fault.repair; }))
+  if (any_of(faults, isError))
     nearest = findNearest(config, runnable, excused);
   repairs &= !nearest.empty() && excused.empty() && (runnable == count || !devices);
 
+  bool isAlone = count_if(faults, isError) == 1;
   for (Fault &fault : faults) {
     Message &message = fault.message;
+    bool isMended = repairs && isError(fault);
     std::vector<std::string> fixes;
-    if (!message.fix.empty() && !(repairs && isError(fault)))
+    if (!message.fix.empty() && !isMended)
       fixes.push_back(message.fix);
-    if (fault.repair && !repairs) {
-      Degrees fixed = config.degrees, settled;
+    if (fault.resize && !isMended && holdsResized(config, *fault.resize, count))
+      fixes.push_back(
+          formatv("set {0}: {1}", config.find(fault.resize->setting).key, fault.resize->value));
+    bool isRepaired = false;
+    if (fault.repair && !isMended) {
+      Degrees fixed = config.degrees;
       fault.repair(fixed);
-      settled = fixed;
-      // If nothing else is wrong, the fix includes what it entails.
-      bool isAlone = count_if(faults, isError) == 1 && settle(config, settled, count, excused);
-      fixes.push_back(spellEdits(config, config.degrees, isAlone ? settled : fixed));
-    } else if (isError(fault)) {
+      // The fix includes what it entails. If that is not enough, it counts only beside other fixes.
+      Degrees settled = fixed;
+      bool holds = settle(config, settled, count, excused);
+      isRepaired = holds || (!isAlone && isError(fault));
+      if (isRepaired)
+        fixes.push_back(spellEdits(config, config.degrees, holds ? settled : fixed));
+      if (holds && settled.interleaves && !config.find("pipeline_interleave").isGiven)
+        message.notes.push_back(
+            {{},
+             "pipeline_interleave and pipeline_scheduler go into 'pipeline_config' in 'parallel'"});
+    }
+    if (!isRepaired && isError(fault)) {
       size_t shown = repairs || !fixes.empty() ? 1 : nearest.size();
       for (const Degrees &degrees : ArrayRef(nearest).take_front(shown))
-        fixes.push_back(spellEdits(config, config.degrees, degrees) +
-                        (runnable != count ? formatv(", on {0} devices", runnable).str() : ""));
+        if (std::string edits = spellEdits(config, config.degrees, degrees); !edits.empty())
+          fixes.push_back(edits +
+                          (runnable != count ? formatv(", on {0} devices", runnable).str() : ""));
     }
-    llvm::erase_if(fixes, [](StringRef fix) { return fix == "set " || fix.starts_with("set ,"); });
-    if (message.rule == "world-size" && faults.size() == 1 && !repairs)
-      fixes.push_back("run on " + countNoun(config.degrees.countDevices(), "device"));
-    bool isMended = repairs && isError(fault);
+    if (int64_t own = config.degrees.countDevices();
+        message.rule == "world-size" && !repairs &&
+        none_of(findFaults(config, config.degrees, own, excused), isError))
+      fixes.push_back("run on " + countNoun(own, "device"));
     Message &logged =
         log.add(isMended ? Severity::Warning : message.severity, message.rule, message.position,
                 message.text + (isMended ? "; the config still needs this edit" : ""));

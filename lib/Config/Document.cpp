@@ -20,13 +20,31 @@ static ArrayRef<YamlNode> getItems(const YamlNode &node) {
   return node.isList() ? ArrayRef(node.items) : ArrayRef(node);
 }
 
-static void addMap(Document::Section &section, const Document::Entry &entry) {
-  section.push_back(entry);
-  for (auto [key, value] : zip(entry.value->keys, entry.value->items))
+void Document::replaceKeys(ArrayRef<Entry> winners, ArrayRef<Entry> losers) {
+  if (losers.empty())
+    return;
+  StringSet<> taken;
+  for (const Entry &map : winners)
+    for (const YamlNode &key : map.value->keys)
+      taken.insert(key.text);
+  for (const Entry &map : losers)
+    for (const YamlNode &key : map.value->keys)
+      if (key.text != "<<" && taken.contains(key.text))
+        hidden.insert(&key);
+}
+
+void Document::addMap(Section &section, const Entry &map) {
+  Section group = {map};
+  for (auto [key, value] : zip(map.value->keys, map.value->items))
     if (key.text == "<<")
       for (const YamlNode &merged : getItems(value))
-        if (merged.isMap())
-          addMap(section, {entry.key, &merged, entry.file});
+        if (merged.isMap()) {
+          Section more;
+          addMap(more, {map.key, &merged, map.file});
+          replaceKeys(group, more);
+          group.append(more);
+        }
+  section.append(group);
 }
 
 Document::Section Document::parse(StringRef text, StringRef name) {
@@ -47,13 +65,26 @@ Document::Section Document::parse(StringRef text, StringRef name) {
   Entry bases = find(top, {"base_config"});
   if (!bases)
     return top;
+  // Among bases, a later one replaces whole sections. Only the file itself is merged key by key.
+  Section inherited;
   for (const YamlNode &base : reverse(getItems(*bases.value))) {
-    Entry path{bases.key, &base, bases.file};
-    Section more = open(resolve(path), path.locate());
+    SmallString<128> path = sys::path::is_absolute(base.text) ? "" : sys::path::parent_path(name);
+    sys::path::append(path, base.text);
+    if (!sys::fs::exists(path) && sys::fs::is_regular_file(base.text)) {
+      SmallString<128> meant(base.text);
+      (void)sys::fs::make_absolute(meant);
+      log.error("bad-input", base.locate(bases.file),
+                "there is no file '" + path + "'; base_config starts from this config's folder")
+          .fix = "write " + quoteYaml(meant);
+      return {};
+    }
+    Section more = open(path, base.locate(bases.file));
     if (more.empty())
       return {};
-    top.append(more);
+    replaceKeys(inherited, more);
+    inherited.append(more);
   }
+  top.append(inherited);
   return top;
 }
 
@@ -74,25 +105,29 @@ Document::Section Document::open(StringRef path, const SourcePosition &from) {
   return {};
 }
 
-std::string Document::resolve(const Entry &path) {
-  const std::string &text = path.value->text;
-  SmallString<128> beside = sys::path::parent_path(path.file);
-  sys::path::append(beside, text);
-  return sys::path::is_absolute(text) || (!sys::fs::exists(beside) && sys::fs::exists(text))
-             ? text
-             : beside.str().str();
-}
-
-static Document::Entry findIn(const Document::Entry &map, StringRef name) {
+Document::Entry Document::findIn(const Entry &map, StringRef name) const {
   for (auto [key, value] : reverse(zip(map.value->keys, map.value->items)))
     if (key.text == name)
-      return {&key, &value, map.file};
+      return hidden.contains(&key) ? Entry() : Entry{&key, &value, map.file};
   return {};
+}
+
+std::vector<Document::Entry> Document::list(const Section &section) const {
+  std::vector<Entry> entries;
+  StringSet<> seen = {"<<"};
+  for (const Entry &map : section) {
+    size_t first = entries.size();
+    for (auto [key, value] : reverse(zip(map.value->keys, map.value->items)))
+      if (seen.insert(key.text).second && !hidden.contains(&key))
+        entries.push_back({&key, &value, map.file});
+    std::reverse(entries.begin() + static_cast<ptrdiff_t>(first), entries.end());
+  }
+  return entries;
 }
 
 static bool isNothing(const YamlNode &node) { return node.isNull() || node.text == "None"; }
 
-Document::Entry Document::find(const Section &section, Names names) {
+Document::Entry Document::find(const Section &section, Names names) const {
   for (const Entry &map : section)
     for (StringRef name : names)
       if (Entry entry = findIn(map, name))
@@ -104,15 +139,27 @@ Document::Section Document::enter(const Section &section, StringRef key) {
   Section inner;
   for (const Entry &map : section) {
     Entry entry = findIn(map, key);
-    if (entry && entry.value->isMap())
+    if (!entry)
+      continue;
+    if (entry.value->isMap()) {
       addMap(inner, entry);
-    else if (entry && !isNothing(*entry.value))
+      continue;
+    }
+    // It replaces the section of the bases.
+    if (!isNothing(*entry.value) && inner.empty())
       refuse(entry, "a section with keys");
+    break;
   }
   return inner;
 }
 
+void Document::remember(Names names, const std::string &value) {
+  for (StringRef name : names)
+    asked[name] = {SmallVector<StringRef>(names), value};
+}
+
 Document::Entry Document::read(const Section &section, Names names) {
+  remember(names, "");
   Entry entry = find(section, names);
   if (entry) {
     // A block list starts on the line below its key.
@@ -128,11 +175,12 @@ Document::Entry Document::read(const Section &section, Names names) {
 }
 
 void Document::refuse(const Entry &entry, const Twine &expected) {
-  log.error("bad-input", entry.locate(),
-            entry.key->text + " must be " + expected + ", but is " + entry.value->describe());
+  if (refused.insert(entry.key).second)
+    log.error("bad-input", entry.locate(),
+              entry.key->text + " must be " + expected + ", but is " + entry.value->describe());
 }
 
-static std::optional<int64_t> toNumber(const YamlNode &node) {
+std::optional<int64_t> toNumber(const YamlNode &node) {
   std::string digits = node.text;
   llvm::erase(digits, '_');
   StringRef text = digits;
@@ -141,7 +189,7 @@ static std::optional<int64_t> toNumber(const YamlNode &node) {
   return !node.isScalar() || text.getAsInteger(10, number) ? std::nullopt : std::optional(number);
 }
 
-static std::optional<bool> toFlag(const YamlNode &node) {
+std::optional<bool> toFlag(const YamlNode &node) {
   std::string text = StringRef(node.text).lower();
   if (text == "true" || text == "yes" || text == "on")
     return true;
@@ -151,6 +199,7 @@ static std::optional<bool> toFlag(const YamlNode &node) {
 bool Document::readCount(const Section &section, Names names, int64_t &value, int64_t least,
                          int64_t most) {
   Entry entry = read(section, names);
+  remember(names, itostr(value));
   if (!entry)
     return false;
   std::optional<int64_t> number = toNumber(*entry.value);
@@ -159,24 +208,30 @@ bool Document::readCount(const Section &section, Names names, int64_t &value, in
     return false;
   }
   value = *number;
+  remember(names, itostr(value));
   return true;
 }
 
 bool Document::readFlag(const Section &section, Names names, bool &value) {
   Entry entry = read(section, names);
-  if (!entry)
-    return false;
-  std::optional<bool> flag = toFlag(*entry.value);
-  if (entry.value->text == "0" || entry.value->text == "1")
+  std::optional<bool> flag = entry ? toFlag(*entry.value) : std::nullopt;
+  if (entry && (entry.value->text == "0" || entry.value->text == "1"))
     flag = entry.value->text == "1";
-  if (!flag)
+  if (entry && !flag)
     refuse(entry, "True or False");
+  // To Python any text is true, so a quoted False does the opposite of what it says.
+  if (flag == false && entry.value->isQuoted && refused.insert(entry.key).second)
+    log.error("bad-input", entry.locate(),
+              entry.key->text + " is in quotes, so it is text and not False")
+        .fix = "set " + entry.key->text + ": False";
   value = flag.value_or(value);
+  remember(names, value ? "true" : "false");
   return flag.has_value();
 }
 
 bool Document::readReal(const Section &section, Names names, double &value) {
   Entry entry = read(section, names);
+  remember(names, formatv("{0:f1}", value));
   if (!entry)
     return false;
   double number = 0;
@@ -190,8 +245,10 @@ bool Document::readReal(const Section &section, Names names, double &value) {
 
 bool Document::readTable(const Section &section, Names names, Table &value) {
   Entry entry = read(section, names);
-  if (!entry)
-    return false;
+  return entry && readTable(entry, value);
+}
+
+bool Document::readTable(const Entry &entry, Table &value) {
   const YamlNode &node = *entry.value;
   Table table{node.isList() ? 1U : 0U, {}};
   if (any_of(node.items, [](const YamlNode &item) { return item.isList(); }))
@@ -208,7 +265,10 @@ bool Document::readTable(const Section &section, Names names, Table &value) {
         refuse({entry.key, &cell, entry.file}, "a whole number or a list of them");
         return false;
       }
-      table.rows.back().push_back(*number);
+      // One flag may stand for a whole row.
+      bool isRow = table.rank == 2 && !row.isList() && toFlag(cell);
+      table.rows.back().insert(table.rows.back().end(), isRow ? config.degrees.pipeline : 1,
+                               *number);
     }
   }
   value = std::move(table);
@@ -220,28 +280,16 @@ std::string Document::readText(const Section &section, Names names) {
   return entry && !getItems(*entry.value).empty() ? getItems(*entry.value).front().text : "";
 }
 
-void Document::checkKeys(const Section &section, StringRef name, StringRef known) {
-  constexpr size_t kMaxWarnings = 50;
-  std::vector<std::string> keys;
-  for (StringRef key : split(known, ' '))
-    keys.push_back(key.str());
+void Document::warnOfRepeats(const Section &section) {
   for (const Entry &map : section) {
     StringMap<const YamlNode *> seen;
     for (auto [key, value] : zip(map.value->keys, map.value->items)) {
-      if (log.getMessages().size() > kMaxWarnings)
-        return;
       const YamlNode *earlier = std::exchange(seen[key.text], &value);
-      if (earlier && (earlier->text != value.text || !value.isScalar()))
+      if (earlier && (earlier->text != value.text || !value.isScalar()) && !isLogFull())
         log.warning("ignored-setting", earlier->locate(map.file),
                     formatv("{0} is given again on line {1}, and only the last counts", key.text,
                             key.line))
             .fix = "remove one of them";
-      if (earlier || known.empty() || key.text == "<<" || is_contained(keys, key.text))
-        continue;
-      log.warning("unknown-key", key.locate(map.file),
-                  "the key " + key.describe() + " in " + name +
-                      " is not known, so it was not checked")
-          .fix = "the nearest known key is '" + findNearest(key.text, keys).front() + "'";
     }
   }
 }

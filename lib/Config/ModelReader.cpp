@@ -1,6 +1,6 @@
 // The sizes of a model, under the names that MindFormers' releases and Hugging Face give them.
 
-#include "Config/Document.h"
+#include "Config/Quantization.h"
 
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/MathExtras.h"
@@ -22,6 +22,10 @@ constexpr Defaults kDefaults[] = {
     {"GPT2Config", 12, 768, 12, 0, 0, 0, 50257, 1024},
     {"PanguAlphaConfig", 32, 2560, 32, 0, 0, 10240, 40000, 1024},
     {"gpt2", 12, 768, 12, 0, 0, 0, 50257, 0},
+    {"llama", 32, 4096, 32, 0, 0, 11008, 32000, 0},
+    {"mistral", 32, 4096, 32, 8, 0, 14336, 32000, 0},
+    {"mixtral", 32, 4096, 32, 8, 0, 14336, 32000, 0},
+    {"qwen2", 32, 4096, 32, 32, 0, 22016, 151936, 0},
     {"qwen3", 32, 4096, 32, 32, 128, 22016, 151936, 0},
     {"qwen3_moe", 24, 2048, 32, 4, 0, 6144, 151936, 0},
     {"deepseek_v3", 61, 7168, 128, 128, 0, 18432, 129280, 0},
@@ -49,11 +53,12 @@ public:
     readFeedForward();
     readExperts();
     readTypes();
-    bool isUntied = !model.isTied;
-    if (in.readFlag(sizes, {"untie_embeddings_and_output_weights"}, isUntied))
-      model.isTied = !isUntied;
+    readQuantization(in, sizes);
     if (!isGpt())
       in.readFlag(sizes, {"tie_word_embeddings"}, model.isTied);
+    if (bool isUntied = !model.isTied;
+        in.readFlag(sizes, {"untie_embeddings_and_output_weights"}, isUntied))
+      model.isTied = !isUntied;
   }
 
 private:
@@ -81,6 +86,8 @@ private:
     model.normalisesQk = type.starts_with("qwen3");
     model.hasQkvBias |= type.starts_with("qwen2");
     model.isTied |= type.starts_with("gemma");
+    if (type == "mixtral")
+      std::tie(model.experts, model.chosenExperts) = std::pair(8, 2);
     if (type == "qwen3_moe")
       std::tie(model.experts, model.chosenExperts, model.expertFfn) = std::tuple(128, 8, 768);
     if (type == "deepseek_v3") {
@@ -111,6 +118,9 @@ private:
   }
 
   void readAttention() {
+    for (const Document::Entry &entry : in.list(sizes))
+      if (entry.key->text == "num_key_value_heads" && entry.value->isNull())
+        model.kvHeads = 0;
     bool isGrouped = true;
     in.readFlag(sizes, {"multi_query_attention"}, isGrouped);
     if (isGrouped)
@@ -121,6 +131,12 @@ private:
     in.readCount(sizes, {"kv_lora_rank"}, model.kvRank, 0, kMaxWidth);
     if (model.kvHeads == 0 || model.kvRank)
       model.kvHeads = model.heads;
+    // To serve these models, MindFormers copies a KV head to each rank that needs it.
+    if (model.family == Family::Mcore && in.config.task == Config::Task::Predict &&
+        in.config.degrees.tensor > model.kvHeads) {
+      model.repeatsKvHeads = true;
+      model.doubt = "its KV heads are repeated";
+    }
     if (model.headSize == 0)
       model.headSize = std::max<int64_t>(model.hidden / model.heads, 1);
     if (model.kvRank) {
@@ -143,6 +159,8 @@ private:
     if (in.readFlag(sizes, {"add_bias_linear", "mlp_bias"}, model.hasFfnBias) &&
         !model.isHuggingFace())
       model.hasOutputBias = model.hasFfnBias;
+    model.hasQkvBias |= model.family == Family::Mcore && model.hasFfnBias;
+    in.readFlag(sizes, {"attn_proj_has_bias"}, model.hasOutputBias);
     in.readFlag(sizes, {"qk_layernorm", "use_qk_norm"}, model.normalisesQk);
 
     bool isContiguous = false, isInterleaved = true;
@@ -205,9 +223,9 @@ private:
       model.denseLayers = dense.get(0, 0) == kEveryLayer ? 1 : dense.get(0, 0);
     bool isGrouped = false;
     in.readFlag(moe, {"use_gmm"}, isGrouped);
-    model.keepsExpertsWhole |= isGrouped || Document::find(moe, {"expert_model_parallel"});
+    model.keepsExpertsWhole |= isGrouped || in.find(moe, {"expert_model_parallel"});
     for (StringRef key : {"moe_layer_freq", "decoder_sparse_step"})
-      if (Document::Entry entry = Document::find(moe, {key}); entry && entry.value->text != "1")
+      if (Document::Entry entry = in.find(moe, {key}); entry && entry.value->text != "1")
         in.config.unmodelled.push_back(key.str());
     if (model.family == Family::Gpt2 || model.family == Family::PanGu ||
         (model.family == Family::Llama && (model.keepsExpertsWhole || model.sharedFfn)))

@@ -1,5 +1,6 @@
 #include "Config/Rules.h"
 
+#include "Config/Quantization.h"
 #include "Support/Divisors.h"
 #include "Support/Wording.h"
 
@@ -24,12 +25,16 @@ public:
   std::vector<Fault> run() {
     if (model.hasSizes) {
       checkTensorDegree();
+      checkQuantization();
       checkExperts();
       checkStages();
     }
+    checkFlashAttention();
     checkContext();
     checkSequenceParallel();
+    checkSchedule();
     checkMicroBatches();
+    checkSequenceChunks();
     checkRecompute();
     checkDevices();
     checkDataset();
@@ -40,17 +45,25 @@ private:
   struct Size {
     StringRef setting;
     int64_t value;
+    int64_t Model::*member = nullptr;
   };
+  using Repair = std::function<void(Degrees &)>;
 
   bool isTraining() const { return config.task == Config::Task::Train; }
   bool isMcore() const { return model.family == Family::Mcore; }
 
-  Fault &add(StringRef rule, StringRef setting, const Twine &text,
-             std::function<void(Degrees &)> repair = {}) {
+  Fault &add(StringRef rule, StringRef setting, const Twine &text, Repair repair = {}) {
     blamed.insert(setting);
     return faults.emplace_back(
         Fault{{Severity::Error, rule.str(), config.find(setting).position, text.str()},
               std::move(repair)});
+  }
+
+  /// For what MindFormers 1.8 refuses, although the layout is clear.
+  Fault &stop(StringRef setting, const Twine &text, Repair repair = {}) {
+    Fault &fault = add("setting-conflict", setting, text, std::move(repair));
+    fault.message.severity = config.refusal;
+    return fault;
   }
 
   Message &warn(StringRef rule, StringRef setting, const Twine &text, const Twine &fix) {
@@ -85,9 +98,9 @@ private:
     Fault &fault = add("indivisible", blamesSize ? sizes[0].setting : setting,
                        joinWords(names) + (names.size() == 1 ? " is" : " are") +
                            " not divisible by " + degree);
-    if (blamesSize)
-      fault.message.fix =
-          formatv("set {0}: {1}", config.find(sizes[0].setting).key, alignTo(sizes[0].value, ways));
+    if (blamesSize && sizes[0].member)
+      fault.resize = {sizes[0].setting, sizes[0].member,
+                      static_cast<int64_t>(alignTo(sizes[0].value, ways))};
     note(setting);
     for (const Size &size : sizes)
       note(size.setting);
@@ -97,23 +110,24 @@ private:
                  joinNumbers(listDivisors(std::gcd(common, devices)), "or"))});
   }
 
+  Size getSequence() const { return {"seq_length", model.sequence, &Model::sequence}; }
   std::string spellTensor() const { return config.spell("model_parallel", degrees.tensor); }
 
   void checkTensorDegree() {
     int64_t tensor = degrees.tensor;
-    SmallVector<Size> heads = {{"num_heads", model.heads}};
+    SmallVector<Size> heads = {{"num_heads", model.heads, &Model::heads}};
     if (model.kvHeads != model.heads && (!model.repeatsKvHeads || tensor % model.kvHeads != 0))
-      heads.push_back({"n_kv_heads", model.kvHeads});
+      heads.push_back({"n_kv_heads", model.kvHeads, &Model::kvHeads});
     SmallVector<Size> sizes = heads;
     if (!model.hasExperts(0))
-      sizes.push_back({"intermediate_size", model.ffn});
+      sizes.push_back({"intermediate_size", model.ffn, &Model::ffn});
     if (model.experts > 1 && !model.keepsExpertsWhole)
-      sizes.push_back({"moe_intermediate_size", model.expertFfn});
+      sizes.push_back({"moe_intermediate_size", model.expertFfn, &Model::expertFfn});
     if (isMcore() ||
         (model.family == Family::PanGu && (!degrees.keepsEmbeddingWhole || degrees.pipeline > 1)))
-      sizes.push_back({"vocab_size", model.vocabulary});
+      sizes.push_back({"vocab_size", model.vocabulary, &Model::vocabulary});
     if (degrees.splitsSequence && degrees.context == 1 && isTraining())
-      sizes.push_back({"seq_length", model.sequence});
+      sizes.push_back(getSequence());
     checkDivides("model_parallel", spellTensor(), tensor, sizes);
     if (!faults.empty())
       return;
@@ -125,8 +139,22 @@ private:
                    alignTo(model.vocabulary, tensor)));
       note("model_parallel");
     }
+    if (config.expertTensor > 1 && config.expertTensor != tensor)
+      stop("expert_model_parallel", "expert_model_parallel must be 1 or " + spellTensor());
+    if (config.tensorGrid && tensor > 1 && config.tensorGrid != tensor)
+      stop("use_3d_tensor_parallel",
+           formatv("tp_x x tp_y x tp_z is {0}, but must be {1}", config.tensorGrid, spellTensor()))
+          .message.fix = "set use_3d_tensor_parallel: False";
     if (degrees.context == 1)
       return;
+    // These models repeat their KV heads for the Ulysses ranks.
+    if (isMcore())
+      heads.resize(1);
+    if (isMcore() && config.contextAlgorithm == "ulysses_cp" &&
+        tensor * degrees.context > model.heads)
+      stop("context_parallel",
+           "under ulysses_cp, " + config.spell("context_parallel", degrees.context) + " x " +
+               spellTensor() + " may not be more than " + config.spell("num_heads", model.heads));
     int64_t ulysses = config.getHeadContext(degrees), cut = degrees.splitsSequence ? tensor : 1;
     if (degrees.context % ulysses == 0)
       checkDivides("context_parallel",
@@ -136,7 +164,23 @@ private:
     checkDivides("context_parallel",
                  config.spell("context_parallel", degrees.context) +
                      (cut > 1 ? " x " + spellTensor() + ", as use_seq_parallel needs" : ""),
-                 degrees.context * cut, {{"seq_length", model.sequence}});
+                 degrees.context * cut, {getSequence()});
+  }
+
+  void checkQuantization() {
+    if (model.quantization.inputs * model.quantization.outputs == 1 || !faults.empty())
+      return;
+    for (int64_t layer : {int64_t{0}, model.layers - 1})
+      for (const Weight &weight : listLayerWeights(model, layer)) {
+        SmallVector<int64_t> counts(weight.shape.size(), 1);
+        if (weight.tensorDim >= 0)
+          counts[weight.tensorDim] = degrees.tensor;
+        if (std::optional<Message> message = findCutBlock(config, weight, counts)) {
+          message->fix.clear();
+          faults.push_back({std::move(*message)});
+          return note("model_parallel");
+        }
+      }
   }
 
   void checkExperts() {
@@ -150,8 +194,13 @@ private:
              degree + " has no effect, since the model has no experts", "set expert_parallel: 1");
       return;
     }
+    if (degrees.expert < config.leastExpertDegree)
+      stop("expert_parallel", "alltoall_deredundency needs expert_parallel of at least " +
+                                  config.spell("npu_nums_per_device", config.leastExpertDegree))
+          .message.fix = "set moe_token_dispatcher_type: alltoall";
     size_t known = faults.size();
-    checkDivides("expert_parallel", degree, degrees.expert, {{"expert_num", model.experts}});
+    checkDivides("expert_parallel", degree, degrees.expert,
+                 {{"expert_num", model.experts, &Model::experts}});
     bool spansTensor = model.keepsExpertsWhole || config.mode == Config::Mode::StandAlone;
     if (faults.size() > known ||
         degrees.data * (spansTensor ? degrees.tensor : 1) % degrees.expert == 0)
@@ -174,22 +223,41 @@ private:
   void checkStages() {
     int64_t layers = countStagedLayers(config), stages = degrees.pipeline;
     int64_t chunks = stages * degrees.getChunks();
-    if (stages == 1)
+    if (stages == 1) {
+      if (degrees.interleaves && degrees.chunks > 1 && layers % degrees.chunks != 0)
+        stop("pp_interleave_num",
+             config.spell("pp_interleave_num", degrees.chunks) + " does not divide " +
+                 config.spell("num_layers", layers) + ", and there is no pipeline",
+             [](Degrees &fixed) { fixed.chunks = 1; });
       return;
-    if (degrees.chunks > 1 && !degrees.interleaves)
+    }
+    if (degrees.chunks > 1 && !degrees.interleaves) {
       warn("ignored-setting", "pp_interleave_num",
            config.spell("pp_interleave_num", degrees.chunks) +
                " has no effect without pipeline_interleave",
-           "add 'pipeline_config: {pipeline_interleave: True}' to 'parallel'");
-    std::function<void(Degrees &)> spread = [layers, isOld = config.hasOldStages](Degrees &fixed) {
+           "");
+      faults.back().repair = [](Degrees &fixed) { fixed.interleaves = true; };
+    }
+    Repair spread = [layers, isOld = config.hasOldStages](Degrees &fixed) {
       fixed.offset = {};
+      fixed.stageMap.reset();
       if (!isOld)
         spreadLayers(layers, fixed);
     };
+    // The last stage has the head, so it alone may be left out.
+    if (Degrees::StageMap used = degrees.getLayerStages();
+        used.first > 0 || used.count + 1 < stages) {
+      add("empty-stage", "stage_num",
+          formatv("the layers are on {0} from stage {1}, so others of {2} have nothing to do",
+                  countNoun(used.count, "stage"), used.first,
+                  config.spell("pipeline_stage", stages)),
+          spread);
+      return;
+    }
     std::string pipeline = config.spell("pipeline_stage", stages);
     if (chunks > stages)
       pipeline += " x " + config.spell("pp_interleave_num", degrees.chunks);
-    if (chunks > layers + (degrees.offset != Table() ? 2 : config.hasOldStages ? 1 : 0)) {
+    if (chunks > layers + (config.hasOldStages ? 1 : 0)) {
       add("empty-stage", stages > layers ? "pipeline_stage" : "pp_interleave_num",
           formatv("{0} is more than {1}, so {2} of the {3} get no layer", pipeline,
                   config.spell("num_layers", layers), chunks - layers,
@@ -199,18 +267,20 @@ private:
       note("num_layers");
       return;
     }
+    if (int64_t used = degrees.getLayerStages().count; used < stages)
+      pipeline = config.spell("stage_num", used);
     if (checkOffset(layers, pipeline, spread))
       checkChunks(spread);
   }
 
-  bool checkOffset(int64_t layers, const std::string &pipeline,
-                   const std::function<void(Degrees &)> &spread) {
+  bool checkOffset(int64_t layers, const std::string &pipeline, const Repair &spread) {
     const Table &offset = degrees.offset;
-    auto stages = static_cast<size_t>(degrees.pipeline);
+    int64_t used = degrees.getLayerStages().count;
+    auto stages = static_cast<size_t>(used);
     auto rows = static_cast<size_t>(degrees.getChunks());
     if (config.hasOldStages && offset.rank == 0)
       return true;
-    int64_t chunks = degrees.pipeline * degrees.getChunks(), sum = 0;
+    int64_t chunks = used * degrees.getChunks(), sum = 0;
     for (const std::vector<int64_t> &row : offset.rows)
       sum += sum_of(row);
     auto isWrong = [&](auto &row) { return row.size() != stages; };
@@ -220,7 +290,7 @@ private:
     else if (auto row = find_if(offset.rows, isWrong); offset.rank > 0 && row != offset.rows.end())
       text = formatv("offset has {0}, but needs one for each of {1}",
                      countNoun(row->size(), "entry", "entries"),
-                     config.spell("pipeline_stage", degrees.pipeline));
+                     config.spell(used < degrees.pipeline ? "stage_num" : "pipeline_stage", used));
     else if (offset.rank == 2 && offset.rows.size() != rows)
       text = formatv("offset has {0}, but each stage has {1}", countNoun(offset.rows.size(), "row"),
                      countNoun(rows, "chunk"));
@@ -238,7 +308,7 @@ private:
   }
 
   /// The first stage has the embedding and the last has the loss, so those two may lack layers.
-  void checkChunks(const std::function<void(Degrees &)> &spread) {
+  void checkChunks(const Repair &spread) {
     std::vector<int64_t> counts = countChunkLayers(config, degrees), empty;
     for (auto [chunk, count] : enumerate(counts))
       if (count < (chunk == 0 || chunk + 1 == counts.size() ? 0 : 1))
@@ -253,13 +323,24 @@ private:
     note("pipeline_stage");
   }
 
+  void checkFlashAttention() {
+    StringRef user = degrees.context > 1                        ? "context_parallel"
+                     : !config.flashUsers.empty()               ? config.flashUsers.front()
+                     : degrees.sequenceChunks > 1 && !isMcore() ? "seq_split_num"
+                                                                : "";
+    auto turnOn = [](Degrees &fixed) {
+      fixed.usesFlashAttention = fixed.statesFlashAttention = true;
+    };
+    if (!user.empty() && !degrees.usesFlashAttention)
+      add("setting-conflict", user, user + " needs use_flash_attention", turnOn);
+    else if (degrees.context > 1 && !degrees.statesFlashAttention && isMcore())
+      stop(user, user + " needs use_flash_attention: True to be written out", turnOn);
+    else
+      return;
+    note("use_flash_attention");
+  }
+
   void checkContext() {
-    if ((degrees.context > 1 || config.usesRingAttention) && !degrees.usesFlashAttention) {
-      StringRef setting = degrees.context > 1 ? "context_parallel" : "use_ring_attention";
-      add("setting-conflict", setting, setting + " needs use_flash_attention",
-          [](Degrees &fixed) { fixed.usesFlashAttention = true; });
-      note("use_flash_attention");
-    }
     if (degrees.context % config.getHeadContext(degrees) != 0) {
       add("indivisible", "ulysses_degree_in_cp",
           config.spell("context_parallel", degrees.context) + " is not divisible by " +
@@ -286,25 +367,63 @@ private:
               " needs use_seq_parallel or context_parallel",
           turnOn);
       note("fine_grain_interleave");
-    } else if (model.experts > 1 && degrees.tensor > 1 && isMcore()) {
-      add("setting-conflict", "use_seq_parallel",
-          "a model with experts needs use_seq_parallel under " + spellTensor(), turnOn);
     } else if (model.experts > 1 && degrees.tensor > 1) {
-      warn("setting-conflict", "use_seq_parallel",
-           "MindFormers 1.6 and later refuse experts under " + spellTensor() +
-               " without use_seq_parallel",
-           "set use_seq_parallel: True");
+      stop("use_seq_parallel", "a model with experts needs use_seq_parallel under " + spellTensor(),
+           turnOn);
+    } else if (config.tensorGrid) {
+      stop("use_seq_parallel", "use_3d_tensor_parallel needs use_seq_parallel", turnOn);
     }
   }
 
+  /// MindSpore takes both keys of `pipeline_config`, or neither.
+  void checkSchedule() {
+    const std::string &scheduler = degrees.scheduler;
+    bool hasSwitch = degrees.statesInterleave || degrees.interleaves;
+    bool needsChunks = !scheduler.empty() && scheduler != "1f1b";
+    if (hasSwitch && scheduler.empty())
+      stop("pipeline_interleave", "pipeline_interleave needs a pipeline_scheduler beside it",
+           [](Degrees &fixed) { fixed.scheduler = "1f1b"; });
+    else if (needsChunks && !degrees.interleaves)
+      stop("pipeline_scheduler", scheduler + " needs pipeline_interleave: True",
+           [](Degrees &fixed) { fixed.interleaves = true; });
+    else if (!scheduler.empty() && !hasSwitch)
+      stop("pipeline_scheduler", "pipeline_scheduler needs pipeline_interleave beside it",
+           [](Degrees &fixed) {
+             fixed.statesInterleave = true;
+             fixed.interleaves = fixed.chunks > 1;
+           });
+    if (isMcore() && isTraining() && degrees.interleaves && degrees.chunks == 1 &&
+        !degrees.statesChunks && scheduler != "zero_bubble_v")
+      stop("pipeline_interleave",
+           "pipeline_interleave needs pp_interleave_num to be written out when use_legacy is False",
+           [](Degrees &fixed) { fixed.statesChunks = true; });
+    auto usePlain = [](Degrees &fixed) { fixed.scheduler = "1f1b"; };
+    if (scheduler == "seqvpp" && degrees.sequenceChunks == 1)
+      stop("pipeline_scheduler", "seqvpp needs seq_split_num above 1",
+           [](Degrees &fixed) { fixed.scheduler = "seqpipe"; });
+    if (scheduler != "zero_bubble_v")
+      return;
+    if (degrees.pipeline == 1)
+      stop("pipeline_scheduler", "zero_bubble_v needs a pipeline", usePlain);
+    else if (degrees.chunks != 2)
+      add("setting-conflict", "pipeline_scheduler", "zero_bubble_v needs two chunks in each stage",
+          2 * degrees.pipeline <= model.layers || !model.hasSizes
+              ? Repair([](Degrees &fixed) { fixed.chunks = 2; })
+              : usePlain);
+  }
+
   void checkMicroBatches() {
+    if (isMcore() && isTraining() && degrees.batchInterleave > 1)
+      stop("micro_batch_interleave_num",
+           "micro_batch_interleave_num must be 1 when use_legacy is False",
+           [](Degrees &fixed) { fixed.batch *= std::exchange(fixed.batchInterleave, 1); });
     if (degrees.pipeline == 1)
       return;
     if (config.task == Config::Task::Evaluate)
       add("setting-conflict", "pipeline_stage", "run_mode 'eval' cannot use a pipeline");
     if (!isTraining())
       return;
-    bool isV = config.scheduler == "zero_bubble_v";
+    bool isV = degrees.scheduler == "zero_bubble_v";
     int64_t least = degrees.pipeline * (isV ? 2 : 1);
     if (degrees.microBatches < least) {
       add("micro-batches", "micro_batch_num",
@@ -314,42 +433,95 @@ private:
           [least](Degrees &fixed) { fixed.microBatches = least; });
       note("pipeline_stage");
     }
-    if (isV && degrees.getChunks() != 2)
-      add("setting-conflict", "pipeline_scheduler", "zero_bubble_v needs two chunks in each stage",
-          [](Degrees &fixed) {
-            fixed.chunks = 2;
-            fixed.interleaves = true;
+  }
+
+  void checkSequenceChunks() {
+    if (degrees.sequenceChunks == 1 || !isTraining())
+      return;
+    auto turnOff = [](Degrees &fixed) { fixed.sequenceChunks = 1; };
+    if (isMcore() && degrees.pipeline > 1)
+      stop("seq_split_num", "seq_split_num must be 1 when use_legacy is False", turnOff);
+    else if (!isMcore() && !config.wholeSequenceUsers.empty())
+      stop("seq_split_num", "seq_split_num excludes " + config.wholeSequenceUsers.front(), turnOff);
+    else if (degrees.pipeline > 1 && degrees.recompute != Table())
+      // Without recomputation the job might no longer fit.
+      stop("seq_split_num", "seq_split_num excludes recomputing whole layers", turnOff);
+    else if (model.hasSizes && degrees.pipeline > 1 && model.sequence % degrees.sequenceChunks != 0)
+      add("indivisible", "seq_split_num",
+          config.spell("seq_length", model.sequence) + " is not divisible by " +
+              config.spell("seq_split_num", degrees.sequenceChunks),
+          [sequence = model.sequence](Degrees &fixed) {
+            while (sequence % fixed.sequenceChunks != 0)
+              --fixed.sequenceChunks;
           });
-    if (config.scheduler == "seqvpp" && config.sequenceChunks == 1)
-      add("setting-conflict", "pipeline_scheduler", "seqvpp needs seq_split_num above 1")
-          .message.fix = "set pipeline_scheduler: seqpipe";
-    if (model.hasSizes && config.sequenceChunks > 1)
-      checkDivides("seq_split_num", config.spell("seq_split_num", config.sequenceChunks),
-                   config.sequenceChunks, {{"seq_length", model.sequence}});
+  }
+
+  /// Why MindFormers cannot use this table of layers to recompute, or nothing.
+  std::string findTableFault(const Table &table) const {
+    auto stages = static_cast<size_t>(degrees.pipeline);
+    auto chunks = static_cast<size_t>(degrees.interleaves ? degrees.chunks : 1);
+    if (table.rank == 0)
+      return {};
+    if (degrees.swaps)
+      return table.rank == 1 ? "" : "must list layers under swap_config, but is a table";
+    if (table.rank == 1 && degrees.scheduler == "zero_bubble_v")
+      return "needs a row for each chunk under zero_bubble_v";
+    if (table.rank == 2 && table.rows.size() != chunks)
+      return formatv("has {0}, but each stage has {1}", countNoun(table.rows.size(), "row"),
+                     countNoun(chunks, "chunk"));
+    for (const std::vector<int64_t> &row : table.rows)
+      if (table.rank == 1 ? row.size() > stages : row.size() != stages)
+        return formatv("has {0}, but needs one for each of {1}",
+                       countNoun(row.size(), "entry", "entries"),
+                       config.spell("pipeline_stage", degrees.pipeline));
+    return {};
+  }
+
+  /// Keeps the count of each stage that is left, and gives new stages the last one's.
+  static void refitTable(Table &table, const Degrees &degrees) {
+    for (Table &inner : table.byPattern)
+      refitTable(inner, degrees);
+    if (table.rank == 0)
+      return;
+    if (degrees.swaps) {
+      table = table.rank == 1 ? table : Table{0, {{kEveryLayer}}};
+      return;
+    }
+    std::vector<int64_t> totals;
+    for (const std::vector<int64_t> &row : table.rows) {
+      totals.resize(std::max(totals.size(), row.size()));
+      for (auto [total, count] : zip(totals, row))
+        total = std::min(total + count, kEveryLayer);
+    }
+    totals.resize(degrees.pipeline, totals.empty() ? 0 : totals.back());
+    table = {1, {totals}};
+    if (degrees.scheduler != "zero_bubble_v")
+      return;
+    table = {2, {totals, totals}};
+    for (auto [first, second] : zip(table.rows[0], table.rows[1]))
+      if (first != kEveryLayer)
+        first -= (second /= 2);
   }
 
   void checkRecompute() {
-    // With swapping, these lists name layers and not stages.
-    if (config.swaps)
-      return;
-    for (auto [setting, member] :
-         {std::pair("recompute", &Degrees::recompute),
-          std::pair("select_recompute", &Degrees::selectRecompute),
-          std::pair("select_comm_recompute", &Degrees::selectCommRecompute)}) {
+    for (auto [setting, member] : kRecomputeTables) {
       const Table &table = degrees.*member;
-      auto stages = static_cast<size_t>(degrees.pipeline);
-      if (table.rank != 1 || table.rows[0].size() <= stages)
+      std::string text = findTableFault(table);
+      for (auto [pattern, inner] : zip(table.patterns, table.byPattern))
+        if (std::string fault = findTableFault(inner); text.empty() && !fault.empty())
+          text = "for '" + pattern + "' " + fault;
+      if (text.empty() && degrees.swaps && !table.patterns.empty() && table.byPattern.empty())
+        text = "must give the layers of each op under swap_config";
+      if (text.empty())
         continue;
-      add("layer-count", setting,
-          formatv("{0} has {1} entries, one for each stage, but {2} is less", setting,
-                  table.rows[0].size(), config.spell("pipeline_stage", degrees.pipeline)),
-          [member, stages](Degrees &fixed) { (fixed.*member).rows[0].resize(stages); });
+      add("layer-count", setting, setting + " " + text, [member](Degrees &fixed) {
+        Table &refitted = fixed.*member;
+        if (fixed.swaps && refitted.byPattern.empty())
+          refitted.byPattern.assign(refitted.patterns.size(), {0, {{kEveryLayer}}});
+        refitTable(refitted, fixed);
+      }).message.severity = config.refusal;
       note("pipeline_stage");
     }
-    if (config.slicesActivations && isMcore() && isTraining())
-      warn("setting-conflict", "recompute_slice_activation",
-           "MindFormers 1.8 and later refuse recompute_slice_activation when use_legacy is False",
-           "set recompute_slice_activation: False");
   }
 
   void checkDevices() {
@@ -388,10 +560,10 @@ private:
     if (degrees.datasetSplit == 0 || !isTraining() || config.mode > Config::Mode::Auto)
       return;
     if (degrees.datasetSplit != degrees.data) {
-      add("setting-conflict", "dataset_strategy",
-          formatv("dataset_strategy splits the batch {0} ways, but must follow {1}",
-                  degrees.datasetSplit, config.spell("data_parallel", degrees.data)),
-          [](Degrees &fixed) { fixed.datasetSplit = fixed.data; });
+      stop("dataset_strategy",
+           formatv("dataset_strategy splits the batch {0} ways, but must follow {1}",
+                   degrees.datasetSplit, config.spell("data_parallel", degrees.data)),
+           [](Degrees &fixed) { fixed.datasetSplit = fixed.data; });
       note("data_parallel");
     }
     if (config.datasetColumns && config.datasetColumns != config.datasetRanks.size()) {

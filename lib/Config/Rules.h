@@ -13,6 +13,13 @@ struct Fault {
   Message message;
   /// The edit that mends it, unless that takes other degrees.
   std::function<void(Degrees &)> repair = {};
+  /// A size of the model that is likely to blame, and the next one that divides.
+  struct Resize {
+    llvm::StringRef setting;
+    int64_t Model::*member;
+    int64_t value;
+  };
+  std::optional<Resize> resize = {};
 };
 
 /// Logs the faults of the sizes among themselves, and returns the settings that are to blame.
@@ -45,6 +52,7 @@ struct Setting {
   /// `parallel.pipeline_config`, or empty at the top level.
   llvm::StringRef section;
   llvm::StringRef key;
+  /// Empty if the key is left out.
   std::string value;
 };
 std::vector<Setting> listSettings(const Config &config, const Degrees &degrees);

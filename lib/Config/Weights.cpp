@@ -344,7 +344,7 @@ static std::string findDoubt(const Config &config) {
     return "the model's sizes are not in it";
   if (degrees.shardsOptimizer && config.optimizerGroup)
     return "it sets optimizer_weight_shard_size";
-  if (config.mode == Config::Mode::Auto || config.scheduler == "zero_bubble_v")
+  if (config.mode == Config::Mode::Auto || degrees.scheduler == "zero_bubble_v")
     return "MindSpore chooses the placement";
   if (config.model.experts > 1 && degrees.expert % degrees.tensor != 0 &&
       degrees.tensor % degrees.expert != 0 && config.model.keepsExpertsWhole)
@@ -353,7 +353,7 @@ static std::string findDoubt(const Config &config) {
 }
 
 std::optional<Plan> readCheckpointPlan(StringRef text, StringRef file, MessageLog &log) {
-  std::optional<Config> config = parseConfig(text, file, log);
+  std::optional<Config> config = parseConfig(text, file, log, Severity::Warning);
   if (!config || !checkConfig(*config, std::nullopt, /*repairs=*/false, log))
     return std::nullopt;
   if (std::string doubt = findDoubt(*config); !doubt.empty()) {

@@ -1,6 +1,7 @@
 #include "Driver/Configs.h"
 
 #include "Config/Graph.h"
+#include "Config/Quantization.h"
 #include "Config/Rules.h"
 #include "Config/Weights.h"
 #include "Import/MindSpore/Import.h"
@@ -34,12 +35,7 @@ static void emitAll(MLIRContext *context, const MessageLog &log) {
 }
 
 /// A Hugging Face config has no batch, so it gets the smallest that the plan can cut.
-static int64_t chooseBatch(const Configuration &configuration) {
-  // The plan's faults are reported when it is applied.
-  MessageLog unshown;
-  std::optional<Plan> plan;
-  if (!configuration.planFile.empty())
-    plan = readPlan(configuration.planFile, unshown);
+static int64_t chooseBatch(const Configuration &configuration, const std::optional<Plan> &plan) {
   if (!plan || !plan->mesh)
     return std::clamp<int64_t>(configuration.devices.value_or(1), 1, kMaxDevices);
   int64_t batch = plan->pipeline ? plan->pipeline->microBatches.value_or(1) : 1;
@@ -79,11 +75,16 @@ static void describeAssumptions(const Config &config, MessageLog &log) {
   }
   if (!config.usesParallel && config.degrees.countDevices() > 1)
     note("use_parallel is False, so this holds if the job is started with --use_parallel True");
-  if (!model.isKnown)
-    note("this model type is not known, and is taken to be built like " +
-         Twine(model.isGated ? "Llama" : "GPT-2"));
+  if (!config.retiredKeys.empty())
+    note("this is a config for MindFormers 1.7, since 1.8 refuses " +
+         joinWords(config.retiredKeys));
   if (!config.unmodelled.empty())
     note("the graph leaves out " + joinWords(config.unmodelled));
+  if (!model.isKnown)
+    log.warning("unchecked", at,
+                "the model type '" + model.type +
+                    "' is not known, so it was checked as if built like " +
+                    (model.isGated ? "Llama" : "GPT-2"));
 }
 
 OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *context,
@@ -97,8 +98,22 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
               formatv("--stages is {0}, but the config has {1}", *given.stages,
                       config->spell("pipeline_stage", config->degrees.pipeline)))
         .fix = "leave --stages out";
-  if (config && checkConfig(*config, given.devices, steps.fix, log))
+  // The plan's faults are reported when it is applied.
+  MessageLog unshown;
+  std::optional<Plan> plan;
+  if (config && config->isBare && !given.planFile.empty())
+    plan = readPlan(given.planFile, unshown);
+  if (config && checkConfig(*config, given.devices, steps.fix, log)) {
     describeAssumptions(*config, log);
+    if (plan)
+      checkQuantizedPlan(*config, *plan, log);
+    if (config->isBare && given.planFile.empty() && given.devices.value_or(1) > 1)
+      log.warning("unchecked", config->find("model_type").position,
+                  "no split was checked, since a config.json does not say how the model is spread "
+                  "over " +
+                      countNoun(*given.devices, "device"))
+          .fix = "pass a --plan, or let --search choose the degrees";
+  }
   emitAll(context, log);
   if (!config || log.countErrors() > 0)
     return nullptr;
@@ -114,7 +129,7 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
     given.devices = 1;
   }
   const config::Degrees &degrees = config->degrees;
-  int64_t batch = config->isBare ? chooseBatch(given)
+  int64_t batch = config->isBare ? chooseBatch(given, plan)
                                  : degrees.getGlobalBatch() /
                                        (degrees.pipeline > 1 ? 1 : degrees.accumulationSteps);
   return parseSourceString<ModuleOp>(writeGraph(*config, batch), ParserConfig(context),

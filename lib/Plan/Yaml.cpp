@@ -177,7 +177,8 @@ private:
       anchor = toText(event.data.scalar.anchor);
       node.text = restoreQuestionMarks(StringRef(
           reinterpret_cast<const char *>(event.data.scalar.value), event.data.scalar.length));
-      if (event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE || !spellsNull(node.text))
+      node.isQuoted = event.data.scalar.style != YAML_PLAIN_SCALAR_STYLE;
+      if (node.isQuoted || !spellsNull(node.text))
         node.kind = YamlNode::Kind::Scalar;
     } else {
       bool isMap = event.type == YAML_MAPPING_START_EVENT;

@@ -26,6 +26,8 @@ struct YamlNode {
   SourcePosition locate(llvm::StringRef file) const;
 
   Kind kind = Kind::Null;
+  /// So it is text, even if it spells a number.
+  bool isQuoted = false;
   unsigned line = 1, column = 1;
   /// The node's line, in the text that was parsed.
   llvm::StringRef quote;

@@ -2,15 +2,12 @@
 
 #include "Search/Ranking.h"
 
-#include "Config/Rules.h"
 #include "Config/Weights.h"
-#include "Plan/Yaml.h"
 #include "Support/Wording.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
-#include "llvm/Support/Path.h"
 
 using namespace llvm;
 using namespace shardopt::config;
@@ -18,38 +15,6 @@ using namespace shardopt::config;
 namespace shardopt::search {
 
 constexpr size_t kShown = 5;
-
-/// A config of its own, which builds on the user's. Its other lines can be pasted into theirs.
-static std::string writeBlock(const Config &config, const Degrees &degrees) {
-  std::string text;
-  raw_string_ostream out(text);
-  if (config.isBare) {
-    StringRef folder = sys::path::parent_path(config.file);
-    out << "use_legacy: False\npretrained_model_dir: " << quoteYaml(folder.empty() ? "." : folder)
-        << '\n';
-  } else {
-    out << "base_config: " << quoteYaml(config.file) << '\n';
-  }
-  constexpr StringLiteral kAlways[] = {"data_parallel",   "model_parallel", "pipeline_stage",
-                                       "micro_batch_num", "batch_size",     "recompute",
-                                       "offset"};
-  SmallVector<StringRef> open;
-  for (auto [before, after] :
-       zip(listSettings(config, config.degrees), listSettings(config, degrees))) {
-    if (before.value == after.value && !is_contained(kAlways, after.key))
-      continue;
-    SmallVector<StringRef> path;
-    after.section.split(path, '.', -1, /*KeepEmpty=*/false);
-    size_t depth = std::ranges::mismatch(open, path).in1 - open.begin();
-    for (; depth < path.size(); ++depth)
-      out.indent(2 * depth) << path[depth] << ":\n";
-    out.indent(2 * depth) << after.key << ": " << after.value << '\n';
-    open = path;
-  }
-  if (config.isBare)
-    out << "    seq_length: " << config.model.sequence << '\n';
-  return text;
-}
 
 static std::string describeRecompute(const Config &config, const Degrees &degrees) {
   int64_t layers = 0;
@@ -155,13 +120,14 @@ std::string writeText(const Config &config, const Ranking &ranking, size_t pick)
   out << '\n' << explainOwn(ranking) << '\n';
   if (!config.unmodelled.empty())
     out << "The estimates leave out " << joinWords(config.unmodelled) << ".\n";
-  out << "\n# Rank " << pick + 1
-      << ". Save this as a config of its own, or paste the keys into yours.\n"
-      << writeBlock(config, ranking.choices[pick].degrees);
+  if (ranking.header)
+    out << "\n# Rank " << pick + 1
+        << ". Save this as a config of its own, or paste the keys into yours.\n"
+        << writeBlock(config, *ranking.header, ranking.choices[pick].degrees);
   return text;
 }
 
-static json::Object toJson(const Config &config, const Choice &choice) {
+static json::Object toJson(const Config &config, const Ranking &ranking, const Choice &choice) {
   const Degrees &degrees = choice.degrees;
   json::Object uses;
   for (auto [name, seconds] : zip(kUseNames, choice.estimate.times.seconds))
@@ -178,13 +144,14 @@ static json::Object toJson(const Config &config, const Choice &choice) {
       {"estimated_bytes", json::Object{{"state", choice.estimate.state},
                                        {"activations", choice.estimate.activations},
                                        {"layer_activations", choice.estimate.layerActivations}}},
-      {"config", writeBlock(config, degrees)}};
+      {"config",
+       ranking.header ? json::Value(writeBlock(config, *ranking.header, degrees)) : nullptr}};
 }
 
 std::string writeJson(const Config &config, const Ranking &ranking) {
   json::Array choices;
   for (const Choice &choice : ranking.choices)
-    choices.push_back(toJson(config, choice));
+    choices.push_back(toJson(config, ranking, choice));
   json::Object all{{"parameters", countParameters(config.model)},
                    {"devices", ranking.devices},
                    {"global_batch", ranking.globalBatch},
@@ -194,7 +161,7 @@ std::string writeJson(const Config &config, const Ranking &ranking) {
                    {"own", nullptr},
                    {"explanation", explainOwn(ranking)}};
   if (ranking.own) {
-    json::Object own = toJson(config, *ranking.own);
+    json::Object own = toJson(config, ranking, *ranking.own);
     own["rank"] = getOwnRank(ranking, *ranking.own);
     all["own"] = std::move(own);
   }

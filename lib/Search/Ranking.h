@@ -1,6 +1,7 @@
 #ifndef SHARDOPT_SEARCH_RANKING_H
 #define SHARDOPT_SEARCH_RANKING_H
 
+#include "Search/Block.h"
 #include "Search/Estimate.h"
 
 namespace shardopt::search {
@@ -22,6 +23,8 @@ struct Ranking {
   /// The config as it stands, or else why it has no estimate.
   std::optional<Choice> own;
   std::string ownFault;
+  /// Nothing if MindFormers cannot train the model.
+  std::optional<Header> header;
 };
 
 /// `pick` is the index of the choice to write a block for.

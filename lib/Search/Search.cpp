@@ -69,7 +69,15 @@ private:
         degrees.tensor > 1 && model.sequence % (degrees.tensor * degrees.context) == 0;
     degrees.keepsEmbeddingWhole &= degrees.tensor == 1;
     degrees.batchInterleave = 1;
-    degrees.offset = degrees.recompute = degrees.selectRecompute = degrees.selectCommRecompute = {};
+    // The estimates are those of 1F1B, with these settings off.
+    degrees.offset = {};
+    for (auto [key, member] : kRecomputeTables)
+      degrees.*member = {};
+    degrees.stageMap.reset();
+    degrees.swaps = false;
+    degrees.sequenceChunks = 1;
+    if (!degrees.scheduler.empty())
+      degrees.scheduler = "1f1b";
     degrees.datasetSplit = degrees.datasetSplit ? degrees.data : 0;
     std::vector<Choice> found;
     for (int64_t batch : listDivisors(ranking.globalBatch / degrees.data)) {
@@ -179,13 +187,7 @@ std::optional<std::string> searchDegrees(Config config, const Cluster &cluster,
     return std::nullopt;
 
   ranking.ownFault = findOwnFault(config, ranking.devices);
-  if (config.model.isHuggingFace()) {
-    // It is trained as MindFormers trains it from `pretrained_model_dir`.
-    config.model.family = Family::Mcore;
-    config.model.keepsExpertsWhole = config.degrees.usesFlashAttention = true;
-    config.model.parameterType = "f32";
-    config.model.computeType = "bf16";
-  }
+  ranking.header = makeHeader(config, log);
   ranking.memoryLimit = kUsableMemory * cluster.deviceMemory;
   if (config.deviceMemory > 0)
     ranking.memoryLimit = std::min(ranking.memoryLimit, config.deviceMemory);

@@ -9,14 +9,16 @@ import sys
 from pathlib import Path
 
 dumps, scratch = map(Path, sys.argv[1:])
-SIZES = "vocab_size: 256, hidden_size: 128, num_heads: 8, seq_length: 32, use_flash_attention: True"
-LLAMA = "type: LlamaConfig, n_kv_heads: 4, multiple_of: 32, num_layers: 2"
-QWEN = "head_dim: 16, n_kv_heads: 4, intermediate_size: 256, num_layers: 2, model_type: qwen3"
+SIZES = "vocab_size: 256, hidden_size: 128, seq_length: 32, use_flash_attention: True"
+LLAMA = "type: LlamaConfig, num_heads: 8, n_kv_heads: 4, multiple_of: 32, num_layers: 2"
+QWEN = "head_dim: 16, num_attention_heads: 8, num_key_value_heads: 4, intermediate_size: 256, "
+QWEN += "num_hidden_layers: 2, model_type: qwen3"
 MOE = QWEN + "_moe, num_experts: 4, num_experts_per_tok: 2, moe_intermediate_size: 64"
-PANGU = "type: PanguAlphaConfig, ffn_hidden_size: 512, num_layers: "
+MOE += ", moe_grouped_gemm: True"
+PANGU = "type: PanguAlphaConfig, num_heads: 8, ffn_hidden_size: 512, num_layers: "
 SEQUENCE = "use_seq_parallel: True"
 CASES = [
-    ("gpt2_dp2mp4_train", (2, 4, 1, 1), "", "type: GPT2Config, num_layers: 2"),
+    ("gpt2_dp2mp4_train", (2, 4, 1, 1), "", "type: GPT2Config, num_heads: 8, num_layers: 2"),
     ("pangu_dp2mp4_forward", (2, 4, 1, 1), "", PANGU + "2"),
     ("pangu_dp2mp2pp2_train", (2, 2, 2, 1), "", PANGU + "3"),
     ("llama_gqa_dp2mp4_train", (2, 4, 1, 1), "", LLAMA),
