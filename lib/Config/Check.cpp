@@ -59,37 +59,55 @@ Table makeOffset(ArrayRef<int64_t> counts, int64_t stages) {
   return offset;
 }
 
+/// The divisor of `whole` nearest to `size` that is a multiple of `step`, or 0.
+static int64_t findNearestDivisor(int64_t whole, int64_t size, int64_t step) {
+  int64_t nearest = 0;
+  for (int64_t divisor : listDivisors(whole))
+    if (divisor % step == 0 && (!nearest || std::abs(divisor - size) <= std::abs(nearest - size)))
+      nearest = divisor;
+  return nearest;
+}
+
 StringSet<> checkModel(const Config &config, MessageLog &log) {
   const Model &model = config.model;
   StringSet<> blamed;
-  auto report = [&](StringRef setting, StringRef other, const Twine &text, const Twine &fix) {
-    if (!blamed.insert(setting).second)
-      return;
+  auto report = [&](StringRef setting, StringRef other, const Twine &text, StringRef changed,
+                    int64_t value) {
+    blamed.insert(setting);
     Message &message = log.error("model-sizes", config.find(setting).position, text);
     if (Source source = config.find(other); source.isGiven)
       message.notes.push_back({source.position, source.key + " is set here"});
-    message.fix = fix.str();
+    message.fix = formatv("set {0}: {1}", config.find(changed).key, value);
   };
   if (!model.hasSizes)
     return blamed;
+  int64_t tensor = config.degrees.tensor;
   bool derivesHeadSize = !model.isHuggingFace() || !config.find("head_dim").isGiven;
   if (derivesHeadSize && !model.kvRank && model.hidden % model.heads != 0) {
-    bool isHiddenOdd = model.hidden % 32 != 0;
-    report(isHiddenOdd ? "hidden_size" : "num_heads", isHiddenOdd ? "num_heads" : "hidden_size",
-           config.spell("hidden_size", model.hidden) + " is not a multiple of " +
-               config.spell("num_heads", model.heads),
-           "make the hidden size the number of heads times the size of one");
+    std::string text = config.spell("hidden_size", model.hidden) + " is not a multiple of " +
+                       config.spell("num_heads", model.heads);
+    // Rotary positions take the features of a head in pairs.
+    int64_t pairs = std::max<int64_t>(divideNearest(model.hidden, 2 * model.heads), 1);
+    int64_t groups = config.find("n_kv_heads").isGiven ? model.kvHeads : 1;
+    int64_t heads = findNearestDivisor(model.hidden / 2, model.heads, std::lcm(groups, tensor));
+    if (model.hidden % 32 != 0)
+      report("hidden_size", "num_heads", text, "hidden_size", 2 * pairs * model.heads);
+    else if (heads)
+      report("num_heads", "hidden_size", text, "num_heads", heads);
+    else
+      report("num_heads", "hidden_size", text, "hidden_size", 2 * pairs * model.heads);
   }
   if (model.heads % model.kvHeads != 0 && !blamed.contains("num_heads"))
     report("n_kv_heads", "num_heads",
            config.spell("num_heads", model.heads) + " is not a multiple of " +
                config.spell("n_kv_heads", model.kvHeads),
-           "use " + joinNumbers(listDivisors(model.heads), "or") + " KV heads");
+           "n_kv_heads",
+           findNearestDivisor(model.heads, model.kvHeads, std::gcd(model.heads, tensor)));
   if (model.experts > 1 && model.chosenExperts > model.experts)
     report("num_experts_chosen", "expert_num",
            config.spell("num_experts_chosen", model.chosenExperts) + " is more than " +
                config.spell("expert_num", model.experts),
-           formatv("choose at most {0}", model.experts));
+           "num_experts_chosen", model.experts);
   return blamed;
 }
 

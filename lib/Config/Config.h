@@ -166,8 +166,6 @@ struct Config {
   /// Of what keeps MindFormers 1.8 from starting. That is no error in a config of an older release,
   /// or in one that only describes a checkpoint.
   Severity refusal = Severity::Error;
-  /// The keys that MindFormers 1.7 takes and 1.8 does not.
-  std::vector<std::string> retiredKeys;
   /// The file is a Hugging Face config.json, so a MindFormers config can only point to it.
   bool isBare = false;
   /// Layers go to stages by a formula that gives the last stage the rest, not by a list.

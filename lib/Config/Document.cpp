@@ -289,7 +289,7 @@ void Document::warnOfRepeats(const Section &section) {
         log.warning("ignored-setting", earlier->locate(map.file),
                     formatv("{0} is given again on line {1}, and only the last counts", key.text,
                             key.line))
-            .fix = "remove one of them";
+            .fix = "remove it";
     }
   }
 }

@@ -339,7 +339,11 @@ void ModelClass::checkKeys() {
     else if (keys.contains(key))
       checkKind(in, entry, keys.getKind(key));
     else if (isMcore && hasWord(kRetired, key))
-      in.config.retiredKeys.push_back(key.str());
+      in.log
+          .warning("unknown-key", entry.locateKey(),
+                   "MindFormers 1.7 takes the key " + entry.key->describe() +
+                       ", but 1.8 refuses it")
+          .fix = "remove it";
     else if (isMcore &&
              !(findHome(key) == "parallel_config" && checkStrayKey(in, entry, "model_config")))
       keys.refuseKey(in, entry, "a model of type " + row->type.str());

@@ -75,9 +75,6 @@ static void describeAssumptions(const Config &config, MessageLog &log) {
   }
   if (!config.usesParallel && config.degrees.countDevices() > 1)
     note("use_parallel is False, so this holds if the job is started with --use_parallel True");
-  if (!config.retiredKeys.empty())
-    note("this is a config for MindFormers 1.7, since 1.8 refuses " +
-         joinWords(config.retiredKeys));
   if (!config.unmodelled.empty())
     note("the graph leaves out " + joinWords(config.unmodelled));
   if (!model.isKnown)

@@ -27,7 +27,14 @@ public:
       : config(config), cluster(cluster), estimator(config, cluster), ranking(ranking) {}
 
   void run() {
-    forEachMesh(config, ranking.devices, [&](const Degrees &mesh) { tryMesh(mesh); });
+    // Tensor parallelism waits for its collectives in every layer, so it leaves a host only if
+    // nothing else fits.
+    for (bool leavesHost : {false, true})
+      if (ranking.choices.empty())
+        forEachMesh(config, ranking.devices, [&](const Degrees &mesh) {
+          if ((cluster.devicesPerHost > 0 && mesh.tensor > cluster.devicesPerHost) == leavesHost)
+            tryMesh(mesh);
+        });
     stable_sort(ranking.choices, isFaster);
   }
 

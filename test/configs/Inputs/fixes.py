@@ -95,6 +95,9 @@ def apply(config, devices, message, fix):
             given = [".".join(path) for path in (here, *paths) if path[-1] == key]
             order = given + known if here[-1] == key != "offset" else known + given
             put(config, [*order, "model.model_config." + key][0], value)
+    elif fix == "write one row for each column":
+        rows = config["parallel"]["dataset_strategy"]
+        rows[:] = rows[:1] * len(config["train_dataset"]["input_columns"])
     elif fix:
         section = config
         for name in here[:-1]:

@@ -43,6 +43,8 @@ STAGES = {P + "data_parallel": 2, P + "pipeline_stage": 2, P + "micro_batch_num"
 CHUNKS, FLASH = {M + "pp_interleave_num": 2}, {M + "use_flash_attention": True}
 CONTEXT = {P + "data_parallel": 2, P + "context_parallel": 2}
 SPLIT = {P + "seq_split_num": 2}
+EXPERTS = {"moe_config.expert_num": 4, "moe_config.routing_policy": "TopkRouterV2"}
+GRID = FLASH | {M + "use_3d_tensor_parallel": True, M + "tp_x": 2, P + "use_seq_parallel": True}
 
 
 def schedule(name, interleaves=True):
@@ -76,6 +78,15 @@ REFUSED = {
         LLAMA | schedule("1F1B"),
         QWEN | {M + "attention_dropout": 0},
         QWEN | {M + "hidden_act": "siglu"},
+        QWEN | {M + "architectures": ["Qwen3ForCasualLM"]},
+        LLAMA | {M + "pipeline_stage": 1},
+    ],
+    "unsupported": [QWEN | {M + "model_type": "qwen_3"}],
+    "model-sizes": [
+        LLAMA | {M + "hidden_size": 130},
+        LLAMA | {M + "num_heads": 6},
+        LLAMA | {M + "n_kv_heads": 3},
+        MOE | {M + "num_experts_per_tok": 9},
     ],
     "setting-conflict": [
         LLAMA | {"parallel.auto_pipeline": True},
@@ -95,7 +106,14 @@ REFUSED = {
         LLAMA | {M + "use_ring_attention": True},
         LLAMA | {M + "use_attn_mask_compression": True},
         LLAMA | {M + "fine_grain_interleave": 2},
-        LLAMA | {"moe_config.expert_num": 4, "moe_config.routing_policy": "TopkRouterV2"},
+        LLAMA | EXPERTS,
+        LLAMA | {"moe_config.num_experts_chosen": 2},
+        LLAMA | {SCHEDULE: {}},
+        LLAMA | {SCHEDULE: schedule("1f1b")[SCHEDULE], M + "pp_interleave_num": 3},
+        LLAMA | {SCHEDULE: schedule("zero_bubble_v")[SCHEDULE]},
+        LLAMA | GRID | {M + "tp_x": 4},
+        LLAMA | GRID | {P + "use_seq_parallel": False},
+        LLAMA | GRID | EXPERTS,
         QWEN | schedule("1f1b"),
         QWEN | schedule("zero_bubble_v"),
         QWEN | schedule("seqpipe") | CHUNKS | SPLIT,
@@ -121,10 +139,17 @@ REFUSED = {
         MOE | {M + "num_experts_per_tok": 1},
         MOE | {M + "add_bias_linear": True},
         MOE | {P + "use_seq_parallel": False},
+        MOE | {M + "moe_token_dispatcher_type": "allgather"},
+        QWEN | {M + "bias_swiglu_fusion": True},
+        QWEN | {M + "fp16_lm_cross_entropy": True},
+        QWEN | {M + "mtp_depth": 2},
+        QWEN | {M + "moe_router_enable_expert_bias": True},
+        QWEN | {M + "topk_group": 2},
     ],
     "layer-count": [
         LLAMA | STAGES | {M + "num_layers": 5},
         LLAMA | STAGES | stage_map(0, 2, [1, 1]),
+        LLAMA | STAGES | {M + "offset": [0, 0, 0]},
         LLAMA | STAGES | {R + "recompute": [1, 1, 1]},
         LLAMA | STAGES | {R + "select_recompute": {"add": [1, 1, 1]}},
         LLAMA | schedule("1f1b") | CHUNKS | {R + "recompute": [[1, 1]]},
@@ -136,15 +161,31 @@ REFUSED = {
         LLAMA | {M + "intermediate_size": 255},
         QWEN | {M + "vocab_size": 255},
         MOE | {P + "expert_parallel": 3},
+        LLAMA
+        | CONTEXT
+        | FLASH
+        | {P + "context_parallel_algo": "hybrid_cp", P + "ulysses_degree_in_cp": 4},
     ],
     "world-size": [LLAMA | {P + "data_parallel": 2}],
 }
 # MindFormers builds these, but not as they were meant, or fails only when it compiles.
 BUILT = {
     "setting-conflict": [LLAMA | {"parallel.full_batch": False}],
+    "bad-input": [LLAMA | {M + "qkv_has_bias": "False"}],
+    "strategy-arity": [
+        LLAMA | {"parallel.dataset_strategy": [[4, 1]], "train_dataset.input_columns": ["a", "b"]}
+    ],
+    "indivisible": [LLAMA | schedule("seqpipe") | FLASH | {P + "seq_split_num": 3}],
     "micro-batches": [LLAMA | STAGES | {P + "micro_batch_num": 1}],
     "empty-stage": [LLAMA | STAGES | stage_map(1, 1, 0)],
+}
+# These get a warning, and MindFormers builds them.
+WARNED = {
+    "indivisible": [LLAMA | {M + "vocab_size": 255}],
     "ignored-setting": [
+        LLAMA | {P + "expert_parallel": 2},
+        LLAMA | {M + "expert_num": 4, P + "use_seq_parallel": True},
+        LLAMA | {"parallel.parallel_mode": 0},
         LLAMA | {M + "n_kv_head": 4},
         LLAMA | {M + "num_key_value_heads": 2},
         LLAMA | {M + "head_dim": 32},
@@ -156,6 +197,8 @@ BUILT = {
         QWEN | {M + "untie_embeddings_and_output_weights": False},
     ],
 }
+# MindFormers 1.7 builds this.
+RETIRED = {"unknown-key": [QWEN | {M + "residual_dtype": "float32"}]}
 CLEAN = [
     LLAMA,
     LLAMA | {M + "attn_proj_has_bias": True, M + "qkv_has_bias": True},
@@ -178,13 +221,13 @@ def list_cases():
     for settings in CLEAN:
         assert not find_faults(fixes.make(settings), 8), settings
         yield fixes.make(settings), 8, True
-    for table in REFUSED, BUILT:
+    for table in REFUSED, BUILT, WARNED, RETIRED:
         for rule, settings in ((name, each) for name in table for each in table[name]):
             config = fixes.make(settings)
             faults = find_faults(config, 8)
             assert [fault["rule"] for fault in faults] == [rule], (settings, faults)
-            assert (faults[0]["severity"] == "error") == (rule != "ignored-setting"), faults
-            yield config, 8, table is BUILT
+            assert (faults[0]["severity"] == "error") == (table in (REFUSED, BUILT)), faults
+            yield config, 8, table in (BUILT, WARNED)
             results = list(fixes.list_fixed(config, 8, faults[0]))
             assert results, faults
             for fix, fixed, devices in results:
