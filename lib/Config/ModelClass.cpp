@@ -41,12 +41,12 @@ constexpr ModelClass::Row kLegacyClasses[] = {
 };
 
 constexpr StringLiteral kHuggingFaceKeys =
-    "model_type vocab_size hidden_size num_hidden_layers num_attention_heads "
+    "model_type vocab_size=int hidden_size=int num_hidden_layers=int num_attention_heads=int "
     "max_position_embeddings seq_length tie_word_embeddings torch_dtype dtype quantization_config";
 constexpr StringLiteral kRotaryKeys =
-    "intermediate_size num_key_value_heads head_dim attention_dropout";
+    "intermediate_size=int num_key_value_heads head_dim attention_dropout";
 constexpr ModelClass::Row kHuggingFaceClasses[] = {
-    {"gpt2", "n_embd n_layer n_head n_inner n_positions attn_pdrop"},
+    {"gpt2", "n_embd=int n_layer=int n_head=int n_inner n_positions attn_pdrop"},
     {"llama", "attention_bias mlp_bias"},
     {"mistral", ""},
     {"mixtral", "num_local_experts num_experts num_experts_per_tok"},
