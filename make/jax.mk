@@ -20,6 +20,7 @@ test-jax: python
 	SHARDOPT_JAX_SEEDS=20 $(JAX_PYTHON) -m pytest -q -k jax
 
 # JAX's own tests of its primitives. For more of them: HARNESSES='--per-group=20 --seed=1'.
+# For another release, run the script with the Python in build/venv-jax-VERSION.
 test-jax-harnesses: python
 	@scripts/venv.sh $(VENV) $(JAX) absl-py
 	SHARDOPT_CHECK_LOWERING=1 $(JAX_PYTHON) test/python/jax_harnesses.py $(HARNESSES)
