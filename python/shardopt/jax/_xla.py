@@ -67,7 +67,7 @@ def _reassemble_results(executable: Any) -> None:
     executable._unsafe_call = functools.partial(call)
 
 
-class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc, name-defined]
+class _PartitionedLowering(jax._src.stages.Lowering):  # type: ignore[misc]
     """Stands in for JAX's lowering, with a program for one replica on each device."""
 
     def __init__(self, original: Any, text: str) -> None:
