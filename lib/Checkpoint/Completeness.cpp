@@ -2,11 +2,13 @@
 // config.json beside it, by their optimizer state, or because they were saved empty.
 
 #include "Checkpoint/Checks.h"
+#include "Checkpoint/FileNames.h"
 #include "Checkpoint/Json.h"
 #include "Config/Weights.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
 
 using namespace llvm;
 
@@ -25,6 +27,7 @@ public:
       log.error("missing-tensor", position, "the files hold no tensor");
     readConfig();
     checkEmpty();
+    checkUnifiedIndex();
     if (!inventory.missingRanks.empty())
       return;
     checkOrphans();
@@ -99,6 +102,26 @@ private:
     message.fix = "ZeRO-3 saves a parameter so unless it is gathered first: save again with "
                   "stage3_gather_16bit_weights_on_model_save, or rebuild the weights from the "
                   "optimizer's shards with zero_to_fp32.py";
+  }
+
+  /// Only their index says where the parts of a unified folder end.
+  void checkUnifiedIndex() {
+    auto isPart = [](const WeightFile &weights) {
+      StringRef stem = sys::path::stem(weights.file->getPath());
+      uint32_t number = 0;
+      return stem.consume_front("part") && !stem.getAsInteger(10, number);
+    };
+    for (const RankFiles &rank : make_second_range(inventory.folder.ranks)) {
+      if (none_of(rank.files, isPart) ||
+          any_of(expectedToOptional(listFolder(rank.folder)).value_or(std::vector<std::string>()),
+                 isIndex))
+        continue;
+      log.add(options.allowMissing ? Severity::Warning : Severity::Error, "missing-tensor",
+              {rank.folder},
+              "without '" + kUnifiedIndex + "', nothing says whether all parts are here")
+          .fix = options.allowMissing ? "" : "fetch it; if no part is lost, pass --allow-missing";
+      return;
+    }
   }
 
   /// A file of state alone is no fault, but where other state has its parameter, all should.

@@ -6,6 +6,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
 
 #include <set>
 
@@ -22,6 +23,12 @@ std::optional<int64_t> parseIterationName(StringRef name) {
   if (!name.consume_front("iteration_") || name.getAsInteger(10, step))
     return std::nullopt;
   return step;
+}
+
+/// Megatron names a rank's folder for its place on each axis of the mesh.
+bool namesPlaceInMesh(StringRef name) {
+  static const Regex kPlace("^([a-z]p_rank(_[0-9]+)+_?)+$");
+  return kPlace.match(name);
 }
 
 std::string getRealPath(StringRef path) {
@@ -152,6 +159,8 @@ private:
       names = {{*own, names[0]}};
       for (const std::string &name : list(sys::path::parent_path(real)))
         folder.namedRanks = std::max(folder.namedRanks, parseRankName(name).value_or(0) + 1);
+    } else if (byRank.size() < 2 && namesPlaceInMesh(sys::path::filename(real))) {
+      countPeers(real);
     } else if (none_of(names[0], isIndex) && (numbered == names[0].size() || byRank.size() > 1)) {
       std::string series = getSeries(byRank.begin()->second.front());
       for (const std::string &name : list(place))
@@ -164,6 +173,19 @@ private:
       folders[rank] = place;
     return folder.namedRanks <= kMaxRanks ||
            fail(folder.path, "the limit is " + itostr(kMaxRanks) + " ranks");
+  }
+
+  /// Numbers a folder such as `mp_rank_01_002` by its place among those beside it.
+  void countPeers(StringRef path) {
+    StringRef own = sys::path::filename(path);
+    std::set<std::string> peers = {own.str()};
+    for (const std::string &name : list(sys::path::parent_path(path)))
+      if (namesPlaceInMesh(name))
+        peers.insert(name);
+    int64_t rank = std::distance(peers.begin(), peers.find(own.str()));
+    bool lacksFirst = StringRef(*peers.begin()).find_first_of("123456789") != StringRef::npos;
+    names = {{rank + (lacksFirst ? 1 : 0), names[0]}};
+    folder.namedRanks = std::ssize(peers) + (lacksFirst ? 1 : 0);
   }
 
   /// In an iteration's folder, the model and the optimizer each say how many files they have.

@@ -180,20 +180,16 @@ private:
                          " shards are here");
   }
 
-  /// The parts of a unified folder count from 0, but only their index says where they end.
+  /// The parts of a unified folder count from 0, so a gap shows even without their index.
   void checkParts(ArrayRef<std::string> names) {
     std::set<int64_t> parts;
     for (StringRef name : names)
       if (int64_t part = 0; name.consume_front("part") && name.consume_back(".safetensors") &&
                             !name.getAsInteger(10, part))
         parts.insert(part);
-    if (parts.empty())
-      return;
-    if (*parts.begin() > 1 || *parts.rbegin() - *parts.begin() >= std::ssize(parts))
+    if (!parts.empty() &&
+        (*parts.begin() > 1 || *parts.rbegin() - *parts.begin() >= std::ssize(parts)))
       fail(folder, "some parts are lost: only " + listNumbers(to_vector(parts)) + " are here");
-    else
-      warn(folder, "without '" + kUnifiedIndex + "', nothing says whether all parts are here",
-           "unchecked");
   }
 
   StringRef folder;

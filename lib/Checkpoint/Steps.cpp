@@ -6,6 +6,8 @@
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/Path.h"
 
+#include <set>
+
 using namespace llvm;
 
 namespace shardopt::checkpoint {
@@ -63,7 +65,7 @@ ParsedName parseName(int64_t rank, StringRef name) {
   int64_t epoch = findNumberAfter(stem, {"epoch"});
   int64_t step = findNumberAfter(stem, {"step", "iteration", "iter"});
   parsed.step = step < 0 ? Step{0, -1, epoch} : Step{0, epoch, step};
-  if (parsed.step.step < 0 && !stem.contains("-of-"))
+  if (parsed.step.step < 0 && !stem.contains("-of-") && !stem.contains("-part-"))
     parsed.isDoubtful = consumeLastNumber(stem, "-", parsed.step.step);
   parsed.step.step = std::max<int64_t>(parsed.step.step, -1);
   return parsed;
@@ -79,12 +81,18 @@ std::map<Step, FileNamesByRank> groupByStep(const FileNamesByRank &names) {
   std::vector<ParsedName> all;
   StringSet<> prefixes;
   bool numbersAreRanks = true;
+  std::set<int64_t> doubtful;
   for (const auto &[rank, files] : names)
     for (const std::string &name : files) {
       const ParsedName &parsed = all.emplace_back(parseName(rank, name));
       prefixes.insert(hideNumbers(parsed.prefix));
       numbersAreRanks &= !parsed.isDoubtful || parsed.step.step == rank;
+      if (parsed.isDoubtful)
+        doubtful.insert(parsed.step.step);
     }
+  // Ranks that save into one folder count 0, 1, 2, and taking the last would drop the others.
+  numbersAreRanks |=
+      names.size() == 1 && !doubtful.empty() && *doubtful.rbegin() + 1 == std::ssize(doubtful);
 
   std::map<Step, FileNamesByRank> groups;
   for (ParsedName &parsed : all) {

@@ -426,6 +426,12 @@ def fetch_a_whole_indexed_save():
 
 
 @case
+def do_without_a_unified_index():
+    make("./part0 w 4 range(4); ./part1 v 2 [5, 6]")
+    gives(f"{MERGE} {offer(MERGE, 'no part is lost, pass (.*)')}", WHOLE | {"v": [5, 6]})
+
+
+@case
 def save_the_weights_again():
     Path("ckpt").mkdir(), Path("ckpt/pytorch_model.bin").touch()
     offer(MERGE, "save the weights as safetensors")
