@@ -50,12 +50,16 @@ Expected<json::Value> parseJson(StringRef text) {
 Error forEachJsonMember(StringRef text, function_ref<Error(StringRef, StringRef)> visit) {
   constexpr size_t kMaxMembers = 500'000;
   text = text.trim();
-  if (!text.consume_front("{") || !text.consume_back("}"))
-    return makeJsonError("expected a whole object");
+  if (!text.consume_front("{"))
+    return makeJsonError("expected a whole object, which starts with '{'");
+  if (!text.consume_back("}"))
+    return makeJsonError("expected a whole object, which ends with '}'");
   if (text.trim().empty())
     return Error::success();
 
   for (size_t members = 0; members < kMaxMembers; ++members) {
+    if (text.ltrim().empty())
+      return makeJsonError("there is a comma after the last member");
     int64_t depth = 0;
     size_t colon = StringRef::npos, end = StringRef::npos;
     forEachSyntaxCharacter(text, [&](size_t at, char c) {
