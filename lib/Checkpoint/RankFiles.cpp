@@ -171,7 +171,7 @@ private:
       std::optional<FileRank> rank = parseFileRank(name);
       auto [before, after] = sys::path::stem(name).rsplit("-of-");
       if (size_t total = 0;
-          !after.consumeInteger(10, total) && !(rank && rank->form == FileRank::Form::Shard))
+          !after.consumeInteger(10, total) && (!rank || rank->form != FileRank::Form::Shard))
         found[{getSeries(name), total}].insert(before);
     }
     for (const auto &[series, shards] : found)
