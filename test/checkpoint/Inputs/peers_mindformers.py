@@ -10,7 +10,7 @@ from unittest import mock
 import mindspore as ms
 import numpy as np
 from mindformers.checkpoint import metadata, sharded_tensor, utils
-from mindspore.parallel._tensor import _load_tensor
+from mindspore.parallel._tensor import _expand_layout, _load_tensor
 from safetensors.numpy import load_file, save_file
 
 RANKS, MATRIX = 8, (2, 2, 2)
@@ -40,7 +40,10 @@ metadata.save_metadata(pieces, places, str(folder / "metadata.json"))
 files = {}
 for file, rank, (name, _) in places:
     tensor_map = list(infos[name][0].to_dict()["tensor_map"])
-    piece = _load_tensor(ms.Tensor(whole[name]), list(MATRIX), tensor_map, rank_id=rank)
+    # A dimension that two axes cut becomes two dimensions, since the cutter takes no tuples.
+    matrix, tensor_map, shape = _expand_layout(list(MATRIX), tensor_map, [8, 12])
+    piece = _load_tensor(ms.Tensor(whole[name]), matrix, tensor_map, shape, rank_id=rank)
+    piece = piece.reshape(-1, piece.shape[-1])
     files.setdefault(file, {})[name] = np.ascontiguousarray(piece)
 for file, tensors in files.items():
     save_file(tensors, folder / file)
