@@ -6,6 +6,8 @@
 #include "Dialect/MindSpore/MindSporeDialect.h"
 #include "Rules/MindSpore.h"
 
+#include "mlir/IR/TypeUtilities.h"
+
 using namespace mlir;
 using llvm::formatv;
 
@@ -14,8 +16,13 @@ namespace shardopt {
 /// A matrix product or a convolution, and no mere lookup, mask or norm.
 static bool isLayer(Checker &checker, const Node &node) {
   const ms::Primitive *primitive = checker.target.describe(node);
-  return primitive && !primitive->isLookup && node.operands.size() > 1 &&
-         llvm::any_of(node.rule->factors,
+  if (!primitive || primitive->isLookup || node.operands.size() < 2)
+    return false;
+  // MindFormers hides both its products and its lookups in Morphs. Only a lookup reads integers.
+  if (primitive->isOpaque)
+    return llvm::all_of(node.op->getOperandTypes(),
+                        [](Type type) { return isa<FloatType>(getElementTypeOrSelf(type)); });
+  return llvm::any_of(node.rule->factors,
                       [](const Factor &factor) { return factor.kind == FactorKind::Reduced; });
 }
 

@@ -26,10 +26,15 @@
 // RUN: %{edit} | not %{verify} 2>&1 | FileCheck %s --check-prefix=BACK
 
 // RUN: %{verify} < %s 2>&1 | FileCheck %s --check-prefix=UNKNOWN
+// The products may be hidden in Morphs, as in MindFormers' Qwen3.
+// RUN: sed '/^ *%%0 = ms/{s/MatMul/Morph/; s/shard.strategy = #columns/__metamorphosis__ = true, self_define_shard = true, shard.strategy = #both, shard.out_strategy = #one/}' %s \
+// RUN:   | %{verify} 2>&1 | FileCheck %s --check-prefix=UNKNOWN
 // UNKNOWN: warning: the data passes the 2 stages 2 times, which is legal only with pipeline_interleave=True{{.*}} [unchecked]
 
 !m = tensor<16x16xf32>
 #columns = #shard.strategy<(1, 1), (1, 4)>
+#both = #shard.matrix_strategy<<tp = 4>, [_, _], [_, tp]>
+#one = #shard.matrix_strategy<<tp = 4>, [_, tp]>
 
 module attributes {ms.lazy_inline, ms.training, shard.target = "mindspore@2.10"} {
   func.func @main(%x: !m, %w: !m {ms.trainable, shard.name = "w", shard.parameter},
