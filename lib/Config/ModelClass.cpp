@@ -259,6 +259,10 @@ void ModelClass::checkNames(const Document::Section &arch, bool areRequired) {
     in.stop("bad-input", at, "there is no class '" + type + "'").fix = "set type: LlamaConfig";
   if (!row || row->network.empty())
     return;
+  // The other keys of `arch` become arguments of the class, which takes none.
+  for (const Entry &entry : in.list(arch))
+    if (KeyList known("type"); !isMcore && !known.contains(entry.key->text))
+      known.refuseKey(in, entry, "arch");
   StringRef key = isMcore ? "architectures" : "type";
   std::string network = in.readText(isMcore ? sizes : arch, {"network", key});
   std::string fix = ((isMcore ? "set architectures: " : "set arch.type: ") + row->network).str();

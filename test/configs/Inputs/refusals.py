@@ -64,6 +64,7 @@ REFUSED = {
         LLAMA | {"runner_config.gradient_accumulation_step": 4},
         LLAMA | {"moe_config.num_experts": 4},
         LLAMA | {"parallel.enable_all_to_all": True},
+        LLAMA | {"model.arch.name": "llama"},
         QWEN | {M + "hidden_ac": "silu"},
     ],
     "bad-input": [
