@@ -117,10 +117,17 @@ private:
       model.positions = std::max(longest, model.sequence);
   }
 
-  void readAttention() {
+  /// A null replaces the class's default, and the size then follows from the others.
+  void deriveIfNull(StringRef key, int64_t &size) {
     for (const Document::Entry &entry : in.list(sizes))
-      if (entry.key->text == "num_key_value_heads" && entry.value->isNull())
-        model.kvHeads = 0;
+      if (entry.key->text == key && entry.value->isNull())
+        size = 0;
+  }
+
+  void readAttention() {
+    deriveIfNull("num_key_value_heads", model.kvHeads);
+    if (model.family == Family::Mcore && !model.kvRank)
+      deriveIfNull("head_dim", model.headSize);
     bool isGrouped = true;
     in.readFlag(sizes, {"multi_query_attention"}, isGrouped);
     if (isGrouped)
@@ -179,6 +186,8 @@ private:
   }
 
   void readFeedForward() {
+    if (model.family == Family::Mcore)
+      deriveIfNull("intermediate_size", model.ffn);
     in.readFlag(sizes, {"gated_linear_unit"}, model.isGated);
     if (in.readCount(sizes, {"intermediate_size", "ffn_hidden_size", "n_inner"}, model.ffn, 1,
                      4 * kMaxWidth) ||

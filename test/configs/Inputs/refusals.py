@@ -207,6 +207,7 @@ CLEAN = [
     LLAMA | STAGES | stage_map(0, 1, 0),
     QWEN,
     QWEN | {M + "tie_word_embeddings": True, M + "add_bias_linear": True},
+    QWEN | {M + "intermediate_size": None, M + "head_dim": None},
     MOE,
     MOE | {M + "n_shared_experts": 1},
 ]
