@@ -46,8 +46,10 @@ static void reportNoMesh(const Graph &graph, Location location, FlatSymbolRefAtt
     finding.note(mesh.getLoc(), "the module declares @" + mesh.getSymName());
   if (needed > 1)
     finding.note("its strategies and stages need at least " + count + " devices");
-  findings.add(finding.withFix("pass --devices=" + count + " or a --plan with a mesh, or declare " +
-                               "one: shard.mesh @" + name + " <d = " + count + ">"));
+  std::string fix = "pass --devices=" + count + " or a --plan with a mesh, or declare one";
+  if (graph.getEntry()->getParentOfType<ModuleOp>()->getParentOp())
+    fix = "declare it in this inner module, which does not see the meshes around it";
+  findings.add(finding.withFix(fix + ": shard.mesh @" + name + " <d = " + count + ">"));
 }
 
 static void findPipeline(Devices &devices, FunctionOpInterface entry, PipelineAttr pipeline,

@@ -42,7 +42,9 @@ bool isMajor(const FactorRule &rule, const DimRule &dim, FactorId factor) {
   return dim.segments.empty() && first != dim.factors.end() && *first == factor;
 }
 
-SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, unsigned dim) {
+/// Follows the major end of a dimension upstream, as far as the first factors that `ends` accepts.
+static SmallVector<Origin> traceMajorEnd(const Program &program, TensorId tensor, unsigned dim,
+                                         function_ref<bool(Origin)> ends) {
   const Graph &graph = program.getGraph();
   SmallVector<Origin> origins;
   SetVector<std::pair<TensorId, unsigned>> reached;
@@ -54,8 +56,7 @@ SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, un
     for (FactorId factor : own.factors) {
       if (!isMajor(*node.rule, own, factor))
         continue;
-      const Resolution *resolution = program.getResolution(at.producer);
-      if (resolution && !resolution->constraint.factors[factor].isFree()) {
+      if (ends({at.producer, factor})) {
         origins.push_back({at.producer, factor});
         continue;
       }
@@ -66,6 +67,33 @@ SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, un
     }
   }
   return origins;
+}
+
+SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, unsigned dim) {
+  return traceMajorEnd(program, tensor, dim, [&](Origin origin) {
+    const Resolution *resolution = program.getResolution(origin.node);
+    return resolution && !resolution->constraint.factors[origin.factor].isFree();
+  });
+}
+
+Cuts findBatchAxes(const Program &program, TensorId tensor, unsigned dim) {
+  const Graph &graph = program.getGraph();
+  auto isArgument = [&](Origin at) { return graph.node(at.node).kind == NodeKind::Argument; };
+  Cuts axes;
+  for (unsigned other : llvm::seq<unsigned>(graph.getShape(tensor).size())) {
+    if (other == dim)
+      continue;
+    for (Origin origin : traceMajorEnd(program, tensor, other, isArgument)) {
+      auto marked =
+          dyn_cast_if_present<IntegerAttr>(graph.getAttribute(origin.node, names::kBatchDim));
+      const Resolution *resolution = program.getResolution(origin.node);
+      if (resolution && !graph.isParameter(origin.node) &&
+          origin.factor == (marked ? marked.getInt() : 0))
+        axes.append(
+            resolution->constraint.factors[origin.factor].split.value_or(Split()).getAxes());
+    }
+  }
+  return axes;
 }
 
 } // namespace shardopt

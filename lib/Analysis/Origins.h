@@ -20,6 +20,10 @@ llvm::SmallVector<Origin> findOrigins(const Program &program, const Placement &p
 /// so it also finds those that propagation has chosen to reshard on the way.
 llvm::SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, unsigned dim);
 
+/// The axes that split the program's data along its batch, where that is a dimension of `tensor`
+/// other than `dim`. On a weight, such an axis only stores it: it is gathered before its use.
+Cuts findBatchAxes(const Program &program, TensorId tensor, unsigned dim);
+
 /// Whether `factor` is the major end of `dim`, and so orders its elements before all others.
 bool isMajor(const FactorRule &rule, const DimRule &dim, FactorId factor);
 

@@ -375,14 +375,17 @@ std::optional<Proposal> RepairFinder::propose(NodeId id) {
   return Proposal{best->second, score.sentBytes, score.devices, score.brokenParameters == 0};
 }
 
-Attribute RepairFinder::splitSegments(NodeId id, unsigned dim, ArrayRef<int64_t> segments) const {
+Attribute RepairFinder::splitSegments(NodeId id, unsigned dim, ArrayRef<int64_t> segments,
+                                      int64_t ways) const {
   const Node &node = graph.node(id);
   auto layout = dyn_cast<LayoutAttr>(node.annotation);
   const Split &split = program.getPlacement().getAssignment(id).splits[dim];
-  if (!layout || !split.isPlain())
+  Cuts axes = split.getAxes();
+  std::optional<Cuts> kept = takeAxes(axes, ways);
+  if (!layout || !kept || split.isPadded())
     return {};
   LayoutSpec spec = layout.getSpec();
-  spec.dims[dim] = getSpec(split.overSegments(segments), program.getDevices().mesh);
+  spec.dims[dim] = getSpec(Split(*kept).overSegments(segments), program.getDevices().mesh);
   Attribute changed = LayoutAttr::get(layout.getContext(), layout.getMesh(), spec);
   bool isValid =
       resolveAnnotation(node, changed, program.getDevices(), program.getTarget()).faults.empty();

@@ -28,8 +28,10 @@ public:
   /// The node's annotation with `part` in place of `axis` on one factor, if that is valid.
   mlir::Attribute narrowAxis(NodeId node, FactorId factor, Cut axis, Cut part) const;
 
-  /// The node's layout with dimension `dim` split within each of these segments, if that is valid.
-  mlir::Attribute splitSegments(NodeId node, unsigned dim, llvm::ArrayRef<int64_t> segments) const;
+  /// The node's layout with dimension `dim` split `ways` ways within each of these segments, over
+  /// the first of the axes that it has, if that is valid.
+  mlir::Attribute splitSegments(NodeId node, unsigned dim, llvm::ArrayRef<int64_t> segments,
+                                int64_t ways) const;
 
   /// The ops that must change with `node`, itself included: one primitive of a framework has one
   /// strategy, wherever it is called.

@@ -46,6 +46,8 @@ struct Checker {
   Narrator say;
   RepairFinder finder;
   llvm::DenseSet<NodeId> repaired;
+  /// Annotations for which a reshape has been reported.
+  llvm::DenseSet<NodeId> cutAcrossGroups;
 };
 
 // A file for each.
@@ -71,6 +73,9 @@ std::string describeMindSporeAssumptions(Checker &checker);
 
 /// The user of a parameter in the earliest stage, looking through ops that have no stage.
 NodeId findFirstUser(Checker &checker, NodeId parameter);
+
+/// The most of `ways` that a dimension can be split, so that no reshape downstream cuts a head.
+int64_t countWaysOfWholeGroups(const Graph &graph, TensorId start, unsigned startDim, int64_t ways);
 
 /// The divisors of `number`, in order.
 llvm::SmallVector<int64_t> listDivisors(int64_t number);

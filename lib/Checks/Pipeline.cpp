@@ -36,9 +36,13 @@ static void checkEmptyStages(Checker &checker) {
     return;
   }
   llvm::BitVector isEmpty(count, true);
-  for (auto [id, node] : llvm::enumerate(checker.graph.getNodes()))
-    if (std::optional<int64_t> stage = checker.stages.get(id); stage && node.kind == NodeKind::Op)
-      isEmpty.reset(*stage % count);
+  for (auto [id, node] : llvm::enumerate(checker.graph.getNodes())) {
+    // An op that a loop keeps from its stage has an error of its own.
+    std::optional<int64_t> stage = checker.stages.get(id);
+    if (stage && node.kind == NodeKind::Op)
+      isEmpty.reset(*stage % count)
+          .reset((node.control == kNone ? *stage : node.stage.value_or(*stage)) % count);
+  }
   if (isEmpty.none())
     return;
   auto empty = llvm::to_vector_of<int64_t>(isEmpty.set_bits());

@@ -12,6 +12,7 @@ namespace {
 
 /// More groups than this are heads or blocks, and not the parts of one fused weight.
 constexpr int64_t kMaxFusedParts = 64;
+constexpr size_t kMaxSteps = 4096;
 
 /// An axis that cuts through the elements of a factor.
 struct Straddle {
@@ -28,12 +29,21 @@ std::optional<unsigned> findDim(const TensorRule &tensor, FactorId factor) {
   return std::nullopt;
 }
 
+/// Whether the op multiplies two tensors once for each element of `factor`.
+bool isBatchOfProducts(const FactorRule &rule, FactorId factor) {
+  auto hasFactor = [&](const TensorRule &tensor) {
+    return tensor.access == Access::Read && findDim(tensor, factor);
+  };
+  return rule.factors[factor].kind == FactorKind::Parallel &&
+         llvm::count_if(rule.operands, hasFactor) > 1 &&
+         llvm::any_of(rule.factors, [](Factor each) { return each.kind == FactorKind::Reduced; });
+}
+
 /// Follows a dimension of groups and one of their elements downstream. The elements may lie on
 /// several devices if the value is used, and no op works on one group at a time, as attention does
 /// on a head.
 bool areElementsIndependent(const Graph &graph, TensorId start, unsigned groups,
                             unsigned elements) {
-  constexpr size_t kMaxSteps = 4096;
   SetVector<std::tuple<TensorId, unsigned, unsigned>> reached;
   reached.insert({start, groups, elements});
   for (size_t next = 0; next < std::min(reached.size(), kMaxSteps); ++next) {
@@ -45,6 +55,8 @@ bool areElementsIndependent(const Graph &graph, TensorId start, unsigned groups,
       const DimRule &inner = rule.operands[use.operand].dims[minor];
       if (outer.factors.empty())
         continue;
+      if (isBatchOfProducts(rule, outer.factors.back()))
+        return false;
       for (auto [result, resultRule] : llvm::zip_equal(user.results, rule.results)) {
         std::optional<unsigned> keptGroups = findDim(resultRule, outer.factors.back());
         if (!keptGroups)
@@ -80,13 +92,14 @@ bool spreads(const Graph &graph, const Node &node, const DimRule &dim, const Spl
          areElementsIndependent(graph, node.results[0], *groups, *elements);
 }
 
-/// Whether the groups are the parts of a fused weight, such as Q, K and V: the axis divides none of
-/// them, but it divides the heads within each.
-bool fitsWithinGroups(const FactorRule &rule, const DimRule &dim, const Split &split,
-                      const Straddle &straddle) {
-  return dim.factors.size() > 2 && straddle.factor == dim.factors.front() && split.isPlain() &&
-         std::gcd(rule.factors[straddle.factor].size, split.getCount()) == 1 &&
-         rule.factors[dim.factors[1]].size % split.getCount() == 0;
+/// The groups may be the parts of a fused weight, such as Q, K and V, of which the axis divides
+/// none. This is how many ways it divides the heads within each.
+int64_t countWaysWithinGroups(const FactorRule &rule, const DimRule &dim, const Split &split,
+                              const Straddle &straddle) {
+  bool isFused = dim.factors.size() > 2 && straddle.factor == dim.factors.front() &&
+                 split.isPlain() && straddle.left <= kMaxFusedParts &&
+                 std::gcd(rule.factors[straddle.factor].size, split.getCount()) == 1;
+  return isFused ? std::gcd(rule.factors[dim.factors[1]].size, split.getCount()) : 1;
 }
 
 std::optional<Straddle> findStraddle(const FactorRule &rule, const DimRule &dim,
@@ -138,8 +151,11 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
   SmallVector<Origin> origins =
       findOrigins(checker.program, checker.getPlacement(), node.operands[0], dim, straddle.axis);
   // Without an origin upstream, the split was composed to suit what follows the reshape.
-  if (origins.empty())
+  if (origins.empty() ||
+      overlapsAny(straddle.axis, findBatchAxes(checker.program, node.operands[0], dim)))
     return;
+  for (Origin origin : origins)
+    checker.cutAcrossGroups.insert(origin.node);
   std::string text = describe(checker, node, dim, straddle);
   Finding *finding = checker.report(id,
                                     Finding::error("indivisible", checker.graph.getLocation(id),
@@ -150,12 +166,13 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
 
   const Split &split = checker.getPlacement().getProducedLayout(node.operands[0])[dim];
   SmallVector<Attribute> fixes;
-  if (straddle.left <= kMaxFusedParts &&
-      fitsWithinGroups(*node.rule, node.rule->operands[0].dims[dim], split, straddle))
+  int64_t ways =
+      countWaysWithinGroups(*node.rule, node.rule->operands[0].dims[dim], split, straddle);
+  if (ways > 1)
     for (Origin origin : origins)
       if (checker.getPlacement().getAssignment(origin.node).splits[origin.factor] == split)
         fixes.push_back(checker.finder.splitSegments(origin.node, origin.factor,
-                                                     SmallVector<int64_t>(straddle.left, 1)));
+                                                     SmallVector<int64_t>(straddle.left, 1), ways));
   bool keepsAxis = fixes.size() == origins.size() && !llvm::is_contained(fixes, Attribute());
   Cut part = straddle.axis.major(std::gcd(straddle.left, straddle.axis.size));
   if (!keepsAxis)
@@ -174,8 +191,7 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
   checker.say.traceSplit(*finding, checker.getPlacement(), node.operands[0], dim);
   if (keepsAxis) {
     finding->withFix(formatv("{0} splits each of the {1} groups {2}, and the reshape sends nothing",
-                             joinWords(edits, "and", 3), straddle.left,
-                             countNoun(split.getCount(), "way")));
+                             joinWords(edits, "and", 3), straddle.left, countNoun(ways, "way")));
     return;
   }
   finding->note(formatv(
@@ -190,6 +206,30 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
 }
 
 } // namespace
+
+int64_t countWaysOfWholeGroups(const Graph &graph, TensorId start, unsigned startDim,
+                               int64_t ways) {
+  SetVector<std::pair<TensorId, unsigned>> reached;
+  reached.insert({start, startDim});
+  for (size_t next = 0; next < std::min(reached.size(), kMaxSteps); ++next) {
+    auto [tensor, index] = reached[next];
+    for (Use use : graph.tensor(tensor).uses) {
+      const Node &user = graph.node(use.node);
+      const DimRule &dim = user.rule->operands[use.operand].dims[index];
+      if (dim.factors.empty())
+        continue;
+      Split split(Cut{.size = ways, .stride = 1, .meshAxis = 0});
+      std::optional<Straddle> straddle = findStraddle(*user.rule, dim, split);
+      if (straddle && user.rule->isReshape && !spreads(graph, user, dim, split, *straddle))
+        ways = ways / straddle->axis.size * std::gcd(straddle->left, straddle->axis.size);
+      for (auto [result, rule] : llvm::zip_equal(user.results, user.rule->results))
+        if (std::optional<unsigned> kept = findDim(rule, dim.factors.front());
+            kept && dim.factors.size() == 1)
+          reached.insert({result, *kept});
+    }
+  }
+  return ways;
+}
 
 void checkReshapes(Checker &checker) {
   if (checker.target.reshardsReshapes)

@@ -66,11 +66,22 @@ public:
                                      [&](NodeId id) { return graph.isParameter(id); })) {}
 
   void check(const Parting &parting) {
-    for (Origin origin : findMajorOrigins(checker.program, parting.tensor, parting.dim))
-      if (isWeight(origin.node) && splitsModel(getSplit(origin), parting))
+    for (Origin origin : findMajorOrigins(checker.program, parting.tensor, parting.dim)) {
+      const Split &split = getSplit(origin);
+      if (!isWeight(origin.node) || checker.cutAcrossGroups.contains(origin.node) ||
+          !split.withinSegments(parting.segments).isWhole() ||
+          subtractAxes(split.getAxes(), findBatchAxes(checker.program, parting.tensor, parting.dim))
+              .empty())
+        continue;
+      int64_t ways = countWaysOfWholeGroups(graph, parting.tensor, parting.dim, split.getCount());
+      // Each segment may have to be split fewer ways than their sum.
+      for (int64_t each : llvm::reverse(listDivisors(ways)))
         if (Attribute fix =
-                checker.finder.splitSegments(origin.node, origin.factor, parting.segments))
-          report(parting, origin, fix);
+                checker.finder.splitSegments(origin.node, origin.factor, parting.segments, each)) {
+          report(parting, origin, fix, each);
+          break;
+        }
+    }
   }
 
 private:
@@ -83,17 +94,7 @@ private:
            (graph.isParameter(id) || !marksParameters);
   }
 
-  /// An axis that splits the batch only stores the weight, which is gathered before its use.
-  bool splitsModel(const Split &split, const Parting &parting) {
-    if (parting.dim != 0)
-      for (Origin origin : findMajorOrigins(checker.program, parting.tensor, 0))
-        for (Cut axis : getSplit(origin).getAxes())
-          if (!llvm::is_contained(batchAxes, axis))
-            batchAxes.push_back(axis);
-    return llvm::any_of(split.getAxes(), [&](Cut axis) { return !overlapsAny(axis, batchAxes); });
-  }
-
-  void report(const Parting &parting, Origin origin, Attribute fix) {
+  void report(const Parting &parting, Origin origin, Attribute fix, int64_t ways) {
     std::string text =
         formatv("is split {0} across the {1} segments of its dimension {2}, so no "
                 "device holds the same part of each",
@@ -109,13 +110,17 @@ private:
     finding->note(graph.getLocation(parting.user), "the segments are taken apart here")
         .note("--lower moves the data first; a framework in which each rank cuts its own piece, "
               "such as PyTorch, computes wrong values")
-        .withFix(checker.say.edit(origin.node, fix) + " splits each segment alike");
+        .withFix(
+            checker.say.edit(origin.node, fix) +
+            (ways == getSplit(origin).getCount() ? " splits each segment alike"
+             : ways > 1
+                 ? formatv(" splits each segment {0} ways, the most that all allow", ways).str()
+                 : " keeps it whole, as no split suits every segment"));
   }
 
   Checker &checker;
   const Graph &graph;
   bool marksParameters;
-  Cuts batchAxes;
 };
 
 } // namespace

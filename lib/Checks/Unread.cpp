@@ -23,10 +23,24 @@ bool isRead(StringRef name, Place place) {
   return name != names::kPipeline || place == OnEntry;
 }
 
+bool isAnnotation(Attribute attribute) {
+  return isa_and_present<LayoutAttr, StrategyAttr, MatrixStrategyAttr, PipelineAttr>(attribute);
+}
+
+/// The dialect's verifier sees only the names that start with its own.
+bool isMisnamed(NamedAttribute attribute) {
+  return isAnnotation(attribute.getValue()) && !attribute.getName().strref().starts_with("shard.");
+}
+
+bool isEncodedWithAnnotation(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && isAnnotation(tensor.getEncoding());
+}
+
 /// The name of an annotation among `attributes` that means nothing in this place, if there is one.
 StringRef findUnread(ArrayRef<NamedAttribute> attributes, Place place) {
   for (NamedAttribute attribute : attributes)
-    if (!isRead(attribute.getName(), place))
+    if (!isRead(attribute.getName(), place) || isMisnamed(attribute))
       return attribute.getName();
   return {};
 }
@@ -55,6 +69,7 @@ public:
     for (ArrayAttr all : {function.getAllArgAttrs(), function.getAllResultAttrs()})
       for (Attribute one : all ? all.getValue() : ArrayRef<Attribute>())
         visitAttributes(function, cast<DictionaryAttr>(one), OnValue, "an argument or a result");
+    visitTypes(function, function.getArgumentTypes());
     visitRegions(function);
   }
 
@@ -67,11 +82,24 @@ private:
     StringRef name = findUnread(attributes.getValue(), place);
     if (name.empty())
       return;
+    if (isMisnamed({name, attributes.get(name)}))
+      return report(op, "the annotation under the name '" + name + "' was not checked",
+                    "name it shard.layout, shard.strategy or shard.pipeline");
     report(op, name + " has no meaning on " + subject + ", and was not checked",
            name == names::kPipeline ? "put it on the function that nothing calls"
            : name == names::kLayout
                ? "put it on an argument, a result, or the op that computes the value"
-               : "put it on an op that computes, or use a shard.layout here");
+           : place == OnValue || place == OnControl
+               ? "put it on an op that computes, or use a shard.layout here"
+               : "put it on an op that computes");
+  }
+
+  void visitTypes(Operation *op, TypeRange types) {
+    if (llvm::any_of(types, isEncodedWithAnnotation))
+      findings.add(Finding::warning("unchecked", op->getLoc(),
+                                    "a layout in a tensor's type is not read, and was not checked")
+                       .withFix("move it to a shard.layout attribute on the argument or op"),
+                   op, "encoding");
   }
 
   void visitRegions(Operation *parent) {
@@ -84,6 +112,7 @@ private:
     bool isControl = op->getNumRegions() != 0 && getRegionFlow(op);
     Place place = op == &op->getBlock()->back() ? Nowhere : isControl ? OnControl : OnOp;
     visitAttributes(op, op->getRawDictionaryAttrs(), place, op->getName().getStringRef());
+    visitTypes(op, op->getResultTypes());
     if (isControl)
       return visitRegions(op);
     if (auto call = dyn_cast<CallOpInterface>(op); call && !calls.getCallee(op))

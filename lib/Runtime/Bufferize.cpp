@@ -171,6 +171,25 @@ static void keepUnwrittenElements(linalg::GenericOp op) {
   }
 }
 
+/// Upstream casts a view with gaps, such as `x[:, :n]`, to a dense type whose strides are dynamic.
+/// Whoever gets the result takes it for dense, so it must be a copy.
+static void copyViewWithGaps(memref::CastOp op) {
+  auto from = dyn_cast<MemRefType>(op.getSource().getType());
+  auto to = dyn_cast<MemRefType>(op.getType());
+  if (!from || !to || from.getLayout().isIdentity() || !to.getLayout().isIdentity() ||
+      to.getRank() < 2 || !llvm::any_of(to.getShape().drop_front(), ShapedType::isDynamic))
+    return;
+  ImplicitLocOpBuilder builder(op.getLoc(), op);
+  SmallVector<Value> sizes;
+  for (int64_t dim : llvm::seq(to.getRank()))
+    if (to.isDynamicDim(dim))
+      sizes.push_back(memref::DimOp::create(builder, op.getSource(), dim));
+  Value copy = memref::AllocOp::create(builder, to, sizes);
+  memref::CopyOp::create(builder, op.getSource(), copy);
+  op.replaceAllUsesWith(copy);
+  op.erase();
+}
+
 LogicalResult shardopt::bufferize(ModuleOp module) {
   module.walk(keepUnwrittenElements);
   allocateEmptyTensors(module);
@@ -182,6 +201,7 @@ LogicalResult shardopt::bufferize(ModuleOp module) {
   bufferization::BufferizationState state;
   if (failed(bufferization::runOneShotModuleBufferize(module, options, state)))
     return failure();
+  module.walk(copyViewWithGaps);
   for (auto function : module.getOps<func::FuncOp>())
     if (!function.isExternal())
       freeBuffers(function);

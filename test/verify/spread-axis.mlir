@@ -41,3 +41,23 @@ func.func @main(%k: tensor<16xf32> {shard.layout = #shard.layout<@mesh, [tp]>}) 
       dimensions = [1]
   return %y : tensor<2xf32>
 }
+
+// -----
+
+// Nor does half of a value head suit a product for each head.
+shard.mesh @mesh <tp = 4>
+// expected-note @+1 {{arrives split 4 ways}}
+func.func @main(%v: tensor<4x16xf32> {shard.layout = #shard.layout<@mesh, [_, tp]>},
+                %p: tensor<2x4x4xf32>, %zero: tensor<2x4x8xf32>) -> tensor<2x4x8xf32> {
+  // expected-error @+3 {{or 0.5 groups}}
+  // expected-note @+2 {{tp can have size 1 or 2 here}}
+  // expected-note @+1 {{fix: the layout [_, tp:(1)2]}}
+  %heads = tensor.expand_shape %v [[0], [1, 2]] output_shape [4, 2, 8]
+      : tensor<4x16xf32> into tensor<4x2x8xf32>
+  %y = linalg.contract indexing_maps = [affine_map<(h, q, k, d) -> (h, q, k)>,
+                                        affine_map<(h, q, k, d) -> (k, h, d)>,
+                                        affine_map<(h, q, k, d) -> (h, q, d)>]
+      ins(%p, %heads : tensor<2x4x4xf32>, tensor<4x2x8xf32>)
+      outs(%zero : tensor<2x4x8xf32>) -> tensor<2x4x8xf32>
+  return %y : tensor<2x4x8xf32>
+}

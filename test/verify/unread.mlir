@@ -81,3 +81,32 @@ shard.mesh @mesh <tp = 4>
 func.func @main(%x: memref<6x8xf32> {shard.layout = #shard.layout<@mesh, [_, tp]>}) {
   return
 }
+
+// -----
+
+shard.mesh @mesh <tp = 4>
+// expected-warning @+2 {{the annotation under the name 'my.layout' was not checked}}
+// expected-note @+1 {{fix: name it shard.layout}}
+func.func @main(%x: tensor<6xf32> {my.layout = #shard.layout<@mesh, [tp]>}) {
+  return
+}
+
+// -----
+
+shard.mesh @mesh <tp = 4>
+// expected-warning @+2 {{a layout in a tensor's type is not read}}
+// expected-note @+1 {{fix: move it}}
+func.func @main(%x: tensor<6xf32, #shard.layout<@mesh, [tp]>>) {
+  return
+}
+
+// -----
+
+shard.mesh @mesh <tp = 4>
+module @inner {
+  // expected-error @+2 {{the mesh @mesh, which the module does not declare}}
+  // expected-note @+1 {{fix: declare it in this inner module, which does not see}}
+  func.func @main(%x: tensor<8xf32> {shard.layout = #shard.layout<@mesh, [tp]>}) {
+    return
+  }
+}

@@ -28,7 +28,8 @@ OpFoldResult divideSize(LocalOp &local, OpFoldResult size, const Split &split) {
   Value total = arith::MulIOp::create(builder, loc, part, count);
   Value isExact = arith::CmpIOp::create(builder, loc, arith::CmpIPredicate::eq, total, value);
   cf::AssertOp::create(builder, loc, isExact,
-                       "a dynamic size is not divisible by " + std::to_string(split.getCount()));
+                       "a dynamic size of this op's result is not divisible by " +
+                           std::to_string(split.getCount()));
   return part;
 }
 
