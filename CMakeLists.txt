@@ -19,7 +19,7 @@ include(Upstream)
 include(AddShardOpt)
 
 add_subdirectory(include/shardopt)
-shardopt_add_subdirectories(lib)
+add_subdirectory(lib)
 shardopt_add_subdirectories(tools)
 add_subdirectory(python)
 include(Install)

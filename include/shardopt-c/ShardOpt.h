@@ -18,6 +18,7 @@ typedef struct ShardOptOptions ShardOptOptions;
 typedef struct ShardOptResult ShardOptResult;
 typedef struct ShardOptDiagnostic ShardOptDiagnostic;
 typedef struct ShardOptPosition ShardOptPosition;
+typedef struct ShardOptEdit ShardOptEdit;
 
 typedef enum { ShardOptError, ShardOptWarning, ShardOptRemark } ShardOptSeverity;
 typedef enum { ShardOptText, ShardOptJSON, ShardOptSARIF } ShardOptFormat;
@@ -76,6 +77,15 @@ const char *shardOptDiagnosticGetNote(const ShardOptDiagnostic *diagnostic, size
 const ShardOptPosition *shardOptDiagnosticGetNotePosition(const ShardOptDiagnostic *diagnostic,
                                                           size_t index);
 
+/// The changes that the fix asks for, with the fields of `--diagnostics=json`. Null past the last.
+const ShardOptEdit *shardOptDiagnosticGetEdit(const ShardOptDiagnostic *diagnostic, size_t index);
+const char *shardOptEditGetKind(const ShardOptEdit *edit);
+const char *shardOptEditGetSubject(const ShardOptEdit *edit);
+const char *shardOptEditGetBefore(const ShardOptEdit *edit);
+const char *shardOptEditGetAfter(const ShardOptEdit *edit);
+bool shardOptEditIsApplied(const ShardOptEdit *edit);
+const ShardOptPosition *shardOptEditGetPosition(const ShardOptEdit *edit);
+
 const char *shardOptPositionGetFile(const ShardOptPosition *position);
 /// Lines and columns count from 1, and columns count bytes.
 unsigned shardOptPositionGetLine(const ShardOptPosition *position);
@@ -90,6 +100,9 @@ void shardOptDiagnosticSetPosition(ShardOptDiagnostic *diagnostic, const char *f
                                    unsigned column, const char *quote);
 void shardOptDiagnosticAddNote(ShardOptDiagnostic *diagnostic, const char *message,
                                const char *file, unsigned line, unsigned column);
+void shardOptDiagnosticAddEdit(ShardOptDiagnostic *diagnostic, const char *kind,
+                               const char *subject, const char *before, const char *after,
+                               bool isApplied, const char *file, unsigned line, unsigned column);
 void shardOptDiagnosticDestroy(ShardOptDiagnostic *diagnostic);
 
 /// Prints diagnostics as `--diagnostics` does.

@@ -17,10 +17,18 @@ def ShardImportStableHLOPass : Shard_Pass<"shard-import-stablehlo"> {
   }];
 }
 
+def ShardImportTorchPass : Shard_Pass<"shard-import-torch"> {
+  let summary = "Rewrite torch-mlir's scans, sorts and scatters as linalg ops";
+  let description = [{
+    The other passes do this first by themselves.
+  }];
+}
+
 def ShardPlanPass : Shard_Pass<"shard-plan"> {
   let summary = "Supply the mesh, the target and a plan's annotations";
   let description = [{
     Does what `--plan`, `--devices`, `--stages` and `--target` do. Running it again changes nothing.
+    If the plan has a fault, the program's own faults are reported with it.
   }];
   let options = [
     Option<"file", "file", "std::string", "", "The plan file">,
@@ -45,6 +53,9 @@ def ShardFixPass : Shard_Pass<"shard-fix"> {
     work, then smallest edit. Each is reported. The result is verified, so what cannot be repaired
     stays an error.
   }];
+  let options = [
+    Option<"verifies", "verify", "bool", "true", "Turn this off if a later pass verifies">,
+  ];
 }
 
 def ShardPropagatePass : Shard_Pass<"shard-propagate"> {
@@ -60,11 +71,21 @@ def ShardVerifyPass : Shard_Pass<"shard-verify"> {
   let summary = "Report every error and warning, for all ranks";
 }
 
+def ShardWhyPass : Shard_Pass<"shard-why"> {
+  let summary = "Say why a value has its layout";
+  let options = [
+    Option<"value", "value", "std::string", "", "A name, or the line of an op">,
+  ];
+}
+
 def ShardLowerPass : Shard_Pass<"shard-lower"> {
   let summary = "Verify, propagate, and produce the per-device program";
   let description = [{
     The result has local shapes and `shard.*` collectives. Lowering it again changes nothing.
   }];
+  let options = [
+    Option<"checks", "check", "bool", "false", "Check the collectives of the result statically">,
+  ];
 }
 
 def ShardExportStableHLOPass : Shard_Pass<"shard-export-stablehlo"> {
@@ -72,6 +93,22 @@ def ShardExportStableHLOPass : Shard_Pass<"shard-export-stablehlo"> {
   let description = [{
     Does what `--export=stablehlo` does.
   }];
+}
+
+def ShardExportPlanPass : Shard_Pass<"shard-export-plan"> {
+  let summary = "Verify, and write the complete plan";
+  let options = [
+    Option<"file", "file", "std::string", "\"-\"", "Where to write it">,
+  ];
+}
+
+def ShardReportPass : Shard_Pass<"shard-report"> {
+  let summary = "Verify, and write what the program will cost";
+  let options = [
+    Option<"file", "file", "std::string", "\"-\"", "Where to write it">,
+    Option<"format", "format", "std::string", "\"text\"", "text, json, html or trace">,
+    Option<"isStrict", "strict", "bool", "false", "Make running out of memory an error">,
+  ];
 }
 
 #endif // SHARDOPT_PASSES_TD

@@ -30,9 +30,9 @@ public:
     current.pendingOperands = current.pendingAxes.empty() ? 0 : ~uint64_t{0};
   }
 
-  void addOffer(Offer offer) {
+  void follow(NeighbourLayout neighbour) {
     for (auto [dim, split] :
-         llvm::zip(rule.getTensor(offer.tensor).dims, offer.layout->getSplits()))
+         llvm::zip(rule.getTensor(neighbour.tensor).dims, neighbour.layout->getSplits()))
       if (!split.isWhole())
         projectSplit(rule, dim, split, [&](FactorId id, const Split &part) { suggest(id, part); });
   }
@@ -120,14 +120,14 @@ bool isContraction(const FactorRule &rule) {
 }
 
 /// The axes over which all of `operands` are pending a sum.
-Cuts getCommonSums(uint64_t operands, ArrayRef<Offer> offers) {
+Cuts getCommonSums(uint64_t operands, ArrayRef<NeighbourLayout> neighbours) {
   std::optional<Cuts> common;
-  for (Offer offer : offers) {
-    if (offer.tensor >= 64 || !(operands >> offer.tensor & 1))
+  for (NeighbourLayout neighbour : neighbours) {
+    if (neighbour.tensor >= 64 || !(operands >> neighbour.tensor & 1))
       continue;
-    if (offer.layout->getCombiner() != Combiner::Sum)
+    if (neighbour.layout->getCombiner() != Combiner::Sum)
       return {};
-    ArrayRef<Cut> own = offer.layout->getPartialAxes();
+    ArrayRef<Cut> own = neighbour.layout->getPartialAxes();
     common = common ? subtractAxes(*common, subtractAxes(*common, own)) : Cuts(own);
   }
   return common.value_or(Cuts());
@@ -135,14 +135,15 @@ Cuts getCommonSums(uint64_t operands, ArrayRef<Offer> offers) {
 
 /// Puts before each assignment its variants that leave the operands' sums pending.
 std::vector<Assignment> addDeferredSums(const FactorRule &rule, ArrayRef<Assignment> assignments,
-                                        ArrayRef<Offer> offers, uint64_t deferrable) {
+                                        ArrayRef<NeighbourLayout> neighbours, uint64_t deferrable) {
   std::vector<Assignment> all;
   for (const Assignment &assignment : assignments) {
     for (uint64_t operands : rule.linearOperands) {
       if ((operands & deferrable) != operands)
         continue;
       Assignment deferred = assignment;
-      deferred.pendingAxes = subtractAxes(getCommonSums(operands, offers), assignment.getAxes());
+      deferred.pendingAxes =
+          subtractAxes(getCommonSums(operands, neighbours), assignment.getAxes());
       deferred.pendingOperands = operands;
       if (!deferred.pendingAxes.empty() && hasOneCombiner(rule, deferred))
         all.push_back(std::move(deferred));
@@ -158,13 +159,15 @@ void freeAxes(Assignment &assignment, ArrayRef<Cut> axes) {
   assignment.pendingAxes = subtractAxes(assignment.pendingAxes, axes);
 }
 
-/// Splits the factors of the dimensions that `aspect` concerns as `offer` does.
-void adoptSplits(const FactorRule &rule, Offer offer, Aspect aspect, Assignment &assignment) {
+/// Splits the factors of the dimensions that `agreement` concerns as `neighbour` does.
+void adoptSplits(const FactorRule &rule, NeighbourLayout neighbour, Agreement agreement,
+                 Assignment &assignment) {
   SmallVector<std::pair<FactorId, Split>, 4> parts;
   Cuts taken;
-  for (auto [dim, split] : llvm::zip(rule.getTensor(offer.tensor).dims, offer.layout->getSplits()))
+  for (auto [dim, split] :
+       llvm::zip(rule.getTensor(neighbour.tensor).dims, neighbour.layout->getSplits()))
     projectSplit(rule, dim, split, [&](FactorId id, const Split &part) {
-      if (aspect.kind == Aspect::Splits && !overlapsAny(aspect.axis, part.getAxes()))
+      if (agreement.kind == Agreement::Splits && !overlapsAny(agreement.axis, part.getAxes()))
         return;
       parts.emplace_back(id, part);
       taken.append(part.getAxes());
@@ -202,7 +205,7 @@ bool satisfies(const Assignment &assignment, const Constraint &constraint) {
 
 } // namespace
 
-bool Aspect::holdsIn(const Layout &layout) const {
+bool Agreement::holdsIn(const Layout &layout) const {
   if (kind == Everything)
     return true;
   bool isPending = overlapsAny(axis, layout.getPartialAxes());
@@ -213,7 +216,7 @@ bool Aspect::holdsIn(const Layout &layout) const {
          });
 }
 
-double Sent::getCost() const { return bytes + reshards * kLaunchBytes; }
+double Traffic::getCost() const { return bytes + reshards * kLaunchBytes; }
 
 const Layout *ChoiceTable::getWithoutPartial(const Layout *layout) {
   if (!layout->isPartial())
@@ -227,7 +230,12 @@ const Choice *ChoiceTable::getChoice(const FactorRule &rule, const Assignment &a
   for (const Choice *choice : alike)
     if (choice->assignment == assignment)
       return choice;
-  // Arithmetic is far cheaper than touching memory.
+  assert(llvm::all_of_zip(rule.factors, assignment.splits,
+                          [](const Factor &factor, const Split &split) {
+                            return factor.kind != FactorKind::Whole || split.isWhole();
+                          }) &&
+         "a whole factor is never split");
+  // An accelerator does about a thousand operations in the time that it touches one element.
   constexpr double kWorkPerOperation = 1.0 / 1024;
   Choice &choice =
       choices.emplace_back(Choice{assignment, {}, kWorkPerOperation, numChoices[&rule]++});
@@ -243,55 +251,60 @@ const Choice *ChoiceTable::getChoice(const FactorRule &rule, const Assignment &a
 }
 
 ArrayRef<const Choice *> ChoiceTable::getCandidates(const FactorRule &rule, Limits limits,
-                                                    ArrayRef<Offer> offers, uint64_t deferrable) {
+                                                    ArrayRef<NeighbourLayout> neighbours,
+                                                    uint64_t deferrable) {
   SmallVector<uintptr_t, 16> key = {reinterpret_cast<uintptr_t>(&rule),
                                     reinterpret_cast<uintptr_t>(limits.constraint),
                                     deferrable << 1 | (limits.isPlain ? 1 : 0)};
-  for (Offer offer : offers)
-    key.append({offer.tensor, reinterpret_cast<uintptr_t>(offer.layout)});
+  for (NeighbourLayout neighbour : neighbours)
+    key.append({neighbour.tensor, reinterpret_cast<uintptr_t>(neighbour.layout)});
   if (auto known = candidates.find(key); known != candidates.end())
     return known->second;
 
   Enumerator enumerator(rule, limits, stageAxes);
-  auto isOperand = [&](Offer offer) { return offer.tensor < rule.operands.size(); };
-  for (Offer offer : llvm::make_filter_range(offers, isOperand))
-    enumerator.addOffer(offer);
+  auto isOperand = [&](NeighbourLayout neighbour) {
+    return neighbour.tensor < rule.operands.size();
+  };
+  for (NeighbourLayout neighbour : llvm::make_filter_range(neighbours, isOperand))
+    enumerator.follow(neighbour);
   // Bytes may not be saved by repeating a contraction on devices that its operands tell apart.
   int64_t fewestDevices = 1;
   if (isContraction(rule))
     for (const Assignment &assignment : enumerator.enumerate())
       fewestDevices = std::max(fewestDevices, countDevices(assignment.getAxes()));
-  for (Offer offer : llvm::make_filter_range(offers, std::not_fn(isOperand)))
-    enumerator.addOffer(offer);
+  for (NeighbourLayout neighbour : llvm::make_filter_range(neighbours, std::not_fn(isOperand)))
+    enumerator.follow(neighbour);
   std::vector<Assignment> assignments = enumerator.enumerate();
   auto isIdle = [&](const Assignment &a) { return countDevices(a.getAxes()) < fewestDevices; };
   if (!llvm::all_of(assignments, isIdle))
     llvm::erase_if(assignments, isIdle);
   if (deferrable)
-    assignments = addDeferredSums(rule, assignments, offers, deferrable);
+    assignments = addDeferredSums(rule, assignments, neighbours, deferrable);
 
+  assert(!assignments.empty() && "a valid constraint can always be met");
   auto found =
       llvm::map_to_vector(assignments, [&](const Assignment &a) { return getChoice(rule, a); });
   return candidates[ArrayRef(key).copy(allocator)] = ArrayRef(found).copy(allocator);
 }
 
 const Choice *ChoiceTable::adopt(const Node &node, Limits limits, const Choice *current,
-                                 Offer offer, Aspect aspect) {
-  uint64_t how = uint64_t{offer.tensor} << 8 | aspect.kind << 2 | (limits.isPlain ? 2 : 0) |
+                                 NeighbourLayout neighbour, Agreement agreement) {
+  uint64_t how = uint64_t{neighbour.tensor} << 8 | agreement.kind << 2 | (limits.isPlain ? 2 : 0) |
                  (node.kind == NodeKind::Carry ? 1 : 0);
-  auto [known, isNew] = adopted.try_emplace(
-      {current, limits.constraint, offer.layout, how, aspect.axis.size << 32 | aspect.axis.stride});
-  if (!isNew || (aspect.kind == Aspect::Lacks && aspect.holdsIn(*current->layouts[offer.tensor])))
+  auto [known, isNew] = adopted.try_emplace({current, limits.constraint, neighbour.layout, how,
+                                             agreement.axis.size << 32 | agreement.axis.stride});
+  if (!isNew || (agreement.kind == Agreement::Lacks &&
+                 agreement.holdsIn(*current->layouts[neighbour.tensor])))
     return known->second;
 
   const FactorRule &rule = *node.rule;
   Assignment assignment = current->assignment;
-  if (aspect.kind == Aspect::Lacks)
-    freeAxes(assignment, aspect.axis);
-  else if (aspect.kind != Aspect::Pending)
-    adoptSplits(rule, offer, aspect, assignment);
+  if (agreement.kind == Agreement::Lacks)
+    freeAxes(assignment, agreement.axis);
+  else if (agreement.kind != Agreement::Pending)
+    adoptSplits(rule, neighbour, agreement, assignment);
   else if (!node.results.empty())
-    adoptPending(node, offer.tensor, aspect.axis, assignment);
+    adoptPending(node, neighbour.tensor, agreement.axis, assignment);
   if (assignment.pendingAxes.empty())
     assignment.pendingOperands = 0;
 
@@ -318,24 +331,24 @@ double ChoiceTable::getSentBytes(const Graph &graph, TensorId tensor, const Layo
   return entry->second;
 }
 
-Service ChoiceTable::serve(const Graph &graph, TensorId tensor, const Layout *produced,
-                           ArrayRef<const Layout *> wanted) {
+ReshardRoute ChoiceTable::serve(const Graph &graph, TensorId tensor, const Layout *produced,
+                                ArrayRef<const Layout *> wanted) {
   auto serveThrough = [&](const Layout *shared) {
-    Service service{{}, shared};
+    ReshardRoute route{{}, shared};
     auto reshard = [&](const Layout *from, const Layout *to) {
       double bytes = getSentBytes(graph, tensor, from, to);
-      service.bytes += bytes;
-      service.reshards += bytes > 0 ? 1 : 0;
+      route.bytes += bytes;
+      route.reshards += bytes > 0 ? 1 : 0;
     };
     reshard(produced, shared);
     for (const Layout *layout : wanted)
       reshard(shared, layout);
-    return service;
+    return route;
   };
-  Service direct = serveThrough(produced);
+  ReshardRoute direct = serveThrough(produced);
   if (wanted.size() < 2 || !produced->isPartial())
     return direct;
-  Service resolved = serveThrough(getWithoutPartial(produced));
+  ReshardRoute resolved = serveThrough(getWithoutPartial(produced));
   return resolved.getCost() <= direct.getCost() ? resolved : direct;
 }
 

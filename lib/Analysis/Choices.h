@@ -21,7 +21,7 @@ struct Choice {
 };
 
 /// The layout that the neighbour on one of a node's tensors has or wants.
-struct Offer {
+struct NeighbourLayout {
   unsigned tensor;
   const Layout *layout;
 };
@@ -32,8 +32,9 @@ struct Limits {
   bool isPlain = false;
 };
 
-/// One respect in which a node may follow a neighbour's layout.
-struct Aspect {
+/// One respect in which a node may agree with a neighbour's layout: it splits the same dimension
+/// over `axis`, does not use `axis`, leaves a sum pending over `axis`, or has the very same layout.
+struct Agreement {
   enum Kind : uint8_t { Splits, Lacks, Pending, Everything };
   Kind kind;
   Cut axis;
@@ -42,7 +43,7 @@ struct Aspect {
 };
 
 /// What a device sends for one or more reshards.
-struct Sent {
+struct Traffic {
   double bytes = 0;
   unsigned reshards = 0;
 
@@ -51,7 +52,7 @@ struct Sent {
 };
 
 /// How the users of a tensor get their layouts.
-struct Service : Sent {
+struct ReshardRoute : Traffic {
   /// The layout from which they are served.
   const Layout *shared = nullptr;
 };
@@ -65,18 +66,19 @@ public:
 
   /// Never empty. The bit mask `deferrable` marks the operands whose pending sums may pass.
   llvm::ArrayRef<const Choice *> getCandidates(const FactorRule &rule, Limits limits,
-                                               llvm::ArrayRef<Offer> offers, uint64_t deferrable);
+                                               llvm::ArrayRef<NeighbourLayout> neighbours,
+                                               uint64_t deferrable);
 
-  /// `current`, changed to agree with `offer` in one respect. It is null if the node cannot, or if
-  /// that would leave a contraction to fewer devices.
-  const Choice *adopt(const Node &node, Limits limits, const Choice *current, Offer offer,
-                      Aspect aspect);
+  /// `current`, changed to agree with `neighbour` in one respect. It is null if the node cannot, or
+  /// if that would leave a contraction to fewer devices.
+  const Choice *adopt(const Node &node, Limits limits, const Choice *current,
+                      NeighbourLayout neighbour, Agreement agreement);
 
   /// The bytes that a device sends to bring `tensor` from one layout to another.
   double getSentBytes(const Graph &graph, TensorId tensor, const Layout *from, const Layout *to);
 
-  Service serve(const Graph &graph, TensorId tensor, const Layout *produced,
-                llvm::ArrayRef<const Layout *> wanted);
+  ReshardRoute serve(const Graph &graph, TensorId tensor, const Layout *produced,
+                     llvm::ArrayRef<const Layout *> wanted);
 
 private:
   struct HashLayout {

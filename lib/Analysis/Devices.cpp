@@ -49,6 +49,8 @@ static void reportNoMesh(const Graph &graph, Location location, FlatSymbolRefAtt
   std::string fix = "pass --devices=" + count + " or a --plan with a mesh, or declare one";
   if (graph.getEntry()->getParentOfType<ModuleOp>()->getParentOp())
     fix = "declare it in this inner module, which does not see the meshes around it";
+  else if (needed > 1)
+    finding.withEdit({"option", location, "--devices", "", count});
   findings.add(finding.withFix(fix + ": shard.mesh @" + name + " <d = " + count + ">"));
 }
 

@@ -5,7 +5,7 @@
 // callee is analysed once per call site. Everything that has or constrains a layout is a node with
 // a factor rule, which leaves the analyses a single case to handle.
 
-#include "Support/Finding.h"
+#include "Diagnostics/Finding.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Rules/FactorRule.h"
 

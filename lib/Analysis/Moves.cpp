@@ -8,10 +8,6 @@ using namespace mlir;
 namespace shardopt {
 namespace {
 
-/// What a move must save for each element more that a device touches, in bytes sent. It keeps a
-/// small saving from being bought with much memory and repeated work.
-constexpr double kBytesPerElementTouched = 0.05;
-
 /// A cost over variables that are 1 for a node that switches, to be minimised by a cut.
 class SwitchCost {
 public:
@@ -73,47 +69,47 @@ struct Group {
   SmallVector<TensorId> tensors;
 
   /// Makes the switches, or undoes them.
-  void toggle(Arrangement &arrangement) {
+  void toggle(SolverState &state) {
     for (auto &[id, choice] : switches) {
-      const Choice *before = arrangement.get(id);
-      arrangement.assign(id, std::exchange(choice, before));
+      const Choice *before = state.get(id);
+      state.assign(id, std::exchange(choice, before));
     }
   }
 };
 
 class Mover {
 public:
-  Mover(Arrangement &arrangement, bool mayChangeAnnotations)
-      : arrangement(arrangement), graph(arrangement.graph),
-        mayChangeAnnotations(mayChangeAnnotations), variables(graph.getNumNodes(), kNone),
-        offered(graph.getNumNodes()), marks(graph.getTensors().size()) {}
+  Mover(SolverState &state, bool mayChangeAnnotations)
+      : state(state), graph(state.graph), mayChangeAnnotations(mayChangeAnnotations),
+        variables(graph.getNumNodes(), kNone), offered(graph.getNumNodes()),
+        marks(graph.getTensors().size()) {}
 
   /// Proposes to the nodes around `tensor` that they follow `layout`, and so on from them.
-  void spread(TensorId tensor, const Layout *layout, Aspect aspect) {
+  void spread(TensorId tensor, const Layout *layout, Agreement agreement) {
     for (const Proposal &proposal : proposals)
       variables[proposal.node] = kNone;
     proposals.clear();
     ++mark;
-    offerAround(tensor, layout, aspect);
+    offerAround(tensor, layout, agreement);
     // The list grows as it is read.
     for (size_t next = 0; next != proposals.size() && !isFull(); ++next) {
       prefetchAfter(next);
       forEachChange(proposals[next], [&](TensorId id, const Layout *changed, bool isResult) {
-        if (aspect.holdsIn(*changed) && (isResult || aspect.kind != Aspect::Pending))
-          offerAround(id, changed, aspect);
+        if (agreement.holdsIn(*changed) && (isResult || agreement.kind != Agreement::Pending))
+          offerAround(id, changed, agreement);
       });
     }
   }
 
   bool reachesAnnotation() const {
-    return llvm::any_of(proposals, [&](Proposal p) { return arrangement.constraints[p.node]; });
+    return llvm::any_of(proposals, [&](Proposal p) { return state.constraints[p.node]; });
   }
 
   /// Equal for moves that propose the same to like nodes.
   size_t getFingerprint() const {
     size_t mixed = 0;
     for (const Proposal &proposal : proposals)
-      mixed = llvm::hash_combine(mixed, arrangement.get(proposal.node), proposal.choice);
+      mixed = llvm::hash_combine(mixed, state.get(proposal.node), proposal.choice);
     return mixed >> 1;
   }
 
@@ -146,13 +142,13 @@ public:
     for (auto [id, choice] : group.switches)
       gain -= getPenalty(id, choice);
     for (TensorId id : group.tensors)
-      total += arrangement.getCost(id);
-    group.toggle(arrangement);
+      total += state.getCost(id);
+    group.toggle(state);
     for (TensorId id : group.tensors)
-      gain -= arrangement.getCost(id);
+      gain -= state.getCost(id);
     if (gain + total > total * 1e-9)
       return true;
-    group.toggle(arrangement);
+    group.toggle(state);
     return false;
   }
 
@@ -169,26 +165,26 @@ private:
   /// Calls `visit` for each tensor that the proposal would read or write in another layout.
   void forEachChange(Proposal proposal, function_ref<void(TensorId, const Layout *, bool)> visit) {
     const Node &node = graph.node(proposal.node);
-    const Choice *current = arrangement.get(proposal.node);
+    const Choice *current = state.get(proposal.node);
     for (auto [index, layout] : llvm::enumerate(proposal.choice->layouts)) {
       if (layout == current->layouts[index])
         continue;
       if (index >= node.operands.size())
         visit(node.results[index - node.operands.size()], layout, true);
-      else if (arrangement.reads(proposal.node, index))
+      else if (state.reads(proposal.node, index))
         visit(node.operands[index], layout, false);
     }
   }
 
-  void offerAround(TensorId id, const Layout *layout, Aspect aspect) {
+  void offerAround(TensorId id, const Layout *layout, Agreement agreement) {
     if (std::exchange(marks[id], mark) == mark)
       return;
     const Tensor &tensor = graph.tensor(id);
-    if (aspect.kind != Aspect::Pending)
-      offer(tensor.producer, {tensor.position, layout}, aspect);
+    if (agreement.kind != Agreement::Pending)
+      offer(tensor.producer, {tensor.position, layout}, agreement);
     for (Use use : tensor.uses)
-      if (arrangement.reads(use.node, use.operand))
-        offer(use.node, {use.operand, layout}, aspect);
+      if (state.reads(use.node, use.operand))
+        offer(use.node, {use.operand, layout}, agreement);
   }
 
   /// A move runs through all layers at once, and a large graph does not fit the cache.
@@ -200,52 +196,57 @@ private:
     const Node &node = graph.node(proposals[index + 4].node);
     for (TensorId id : llvm::concat<const TensorId>(node.operands, node.results)) {
       __builtin_prefetch(&graph.tensor(id));
-      __builtin_prefetch(&arrangement.getReaders(id));
+      __builtin_prefetch(&state.getReaders(id));
     }
   }
 
-  void offer(NodeId id, Offer offer, Aspect aspect) {
-    const Choice *current = arrangement.get(id);
+  void offer(NodeId id, NeighbourLayout offer, Agreement agreement) {
+    const Choice *current = state.get(id);
     if (!current || variables[id] != kNone || current->layouts[offer.tensor] == offer.layout ||
         isFull())
       return;
     const Node &node = graph.node(id);
-    Limits limits = arrangement.getLimits(id);
+    Limits limits = state.getLimits(id);
     if (mayChangeAnnotations && isa_and_present<LayoutAttr>(node.annotation) &&
         !isa<ReshardOp, ToLocalOp, FromLocalOp>(node.op))
       limits.constraint = nullptr;
-    const Choice *choice = arrangement.table.adopt(node, limits, current, offer, aspect);
+    const Choice *choice = state.table.adopt(node, limits, current, offer, agreement);
     if (!choice || choice == current)
       return;
     if (mayChangeAnnotations) {
       bool isStored = node.kind == NodeKind::Argument || node.kind == NodeKind::Result;
       if (isStored && choice->work > current->work)
         return;
-    } else if (uint64_t bit = uint64_t{1} << choice->number % 64; offered[id] & bit) {
+    } else if (!isFirstOffer(id, choice)) {
       return;
-    } else {
-      offered[id] |= bit;
     }
     variables[id] = proposals.size();
     proposals.push_back({id, choice});
   }
 
+  bool isFirstOffer(NodeId id, const Choice *choice) {
+    if (choice->number >= 64)
+      return offeredRarely.insert({id, choice->number}).second;
+    uint64_t bit = uint64_t{1} << choice->number;
+    return !(std::exchange(offered[id], offered[id] | bit) & bit);
+  }
+
   double getPenalty(NodeId id, const Choice *choice) const {
-    double more = std::max(choice->work - arrangement.get(id)->work, 0.0);
-    return more * kBytesPerElementTouched * graph.node(id).repeats +
-           (mayChangeAnnotations && arrangement.constraints[id] ? kLaunchBytes : 0);
+    // A gain in work is left to the descent, so that a move is made only to send less.
+    return std::max(state.getWorkCost(id, choice) - state.getWorkCost(id, state.get(id)), 0.0) +
+           (mayChangeAnnotations && state.constraints[id] ? kLaunchBytes : 0);
   }
 
   /// The layout that a node would give one of its tensors by switching.
   const Layout *getProposed(NodeId id, unsigned tensor) const {
-    return (variables[id] == kNone ? arrangement.get(id) : proposals[variables[id]].choice)
+    return (variables[id] == kNone ? state.get(id) : proposals[variables[id]].choice)
         ->layouts[tensor];
   }
 
   /// Users that read a tensor alike share its reshard, which is paid for if any of them needs it.
   void addTensor(TensorId id, SwitchCost &cost) {
     const Tensor &tensor = graph.tensor(id);
-    const Layout *before = arrangement.getProduced(id);
+    const Layout *before = state.getProduced(id);
     if (!before)
       return;
     const Layout *after = getProposed(tensor.producer, tensor.position);
@@ -267,9 +268,9 @@ private:
       known->variables.push_back(variables[user]);
     };
     for (Use use : tensor.uses) {
-      if (!arrangement.get(use.node) || !arrangement.reads(use.node, use.operand))
+      if (!state.get(use.node) || !state.reads(use.node, use.operand))
         continue;
-      const Layout *own = arrangement.get(use.node)->layouts[use.operand];
+      const Layout *own = state.get(use.node)->layouts[use.operand];
       if (const Layout *proposed = getProposed(use.node, use.operand); proposed != own) {
         share(own, false, use.node);
         share(proposed, true, use.node);
@@ -278,16 +279,16 @@ private:
       }
     }
 
-    double baseBefore = arrangement.getCost(id, before, wanted);
-    double baseAfter = arrangement.getCost(id, after, wanted);
+    double baseBefore = state.getCost(id, before, wanted);
+    double baseAfter = state.getCost(id, after, wanted);
     if (after != before)
       cost.addIfSwitched(producer, baseAfter - baseBefore);
     for (const Sharers &users : sharers) {
       if (llvm::is_contained(wanted, users.layout))
         continue;
       wanted.push_back(users.layout);
-      double fromBefore = arrangement.getCost(id, before, wanted) - baseBefore;
-      double fromAfter = arrangement.getCost(id, after, wanted) - baseAfter;
+      double fromBefore = state.getCost(id, before, wanted) - baseBefore;
+      double fromAfter = state.getCost(id, after, wanted) - baseAfter;
       wanted.pop_back();
       unsigned joint = cost.addJoint(users.variables, /*needsAll=*/!users.readIfSwitched);
       if (users.readIfSwitched) {
@@ -324,23 +325,25 @@ private:
     return group;
   }
 
-  Arrangement &arrangement;
+  SolverState &state;
   const Graph &graph;
   bool mayChangeAnnotations;
   std::vector<Proposal> proposals;
   /// For each node, its place in `proposals`, and a bit for each choice that it was ever offered.
   std::vector<unsigned> variables;
   std::vector<uint64_t> offered;
+  /// The same for the choices that have no bit.
+  DenseSet<std::pair<NodeId, unsigned>> offeredRarely;
   /// A tensor has been visited in the current walk if it has the current mark.
   std::vector<unsigned> marks;
   unsigned mark = 0;
 };
 
 /// The tensors that cost at least `least`, the dearest first.
-std::vector<TensorId> findReshards(Arrangement &arrangement, double least) {
+std::vector<TensorId> findReshards(SolverState &state, double least) {
   std::vector<std::pair<double, TensorId>> found;
-  for (TensorId id = 0; id < arrangement.graph.getTensors().size(); ++id)
-    if (double cost = arrangement.getCost(id); cost > 0 && cost >= least)
+  for (TensorId id = 0; id < state.graph.getTensors().size(); ++id)
+    if (double cost = state.getCost(id); cost > 0 && cost >= least)
       found.emplace_back(-cost, id);
   llvm::sort(found);
   auto ids = llvm::make_second_range(found);
@@ -349,78 +352,77 @@ std::vector<TensorId> findReshards(Arrangement &arrangement, double least) {
 
 /// Calls `visit` for each respect in which one side of a reshard could follow the other.
 void forEachDifference(const Layout *produced, const Layout *read, bool defersSums,
-                       function_ref<void(const Layout *, Aspect)> visit) {
+                       function_ref<void(const Layout *, Agreement)> visit) {
   for (auto [own, other] : {std::pair(produced, read), std::pair(read, produced)})
     for (auto [split, otherSplit] : llvm::zip_equal(own->getSplits(), other->getSplits()))
       if (split != otherSplit)
         for (Cut axis : split.getAxes())
-          visit(own, {Aspect::Splits, axis});
+          visit(own, {Agreement::Splits, axis});
   for (Cut axis : produced->getAxes())
     if (!overlapsAny(axis, read->getAxes()))
-      visit(read, {Aspect::Lacks, axis});
+      visit(read, {Agreement::Lacks, axis});
   if (defersSums && produced->getCombiner() == Combiner::Sum)
     for (Cut axis : subtractAxes(produced->getPartialAxes(), read->getPartialAxes()))
-      visit(produced, {Aspect::Pending, axis});
+      visit(produced, {Agreement::Pending, axis});
 }
 
 } // namespace
 
-std::vector<NodeId> improveByMoves(Arrangement &arrangement) {
-  Mover mover(arrangement, /*mayChangeAnnotations=*/false);
+std::vector<NodeId> improveByMoves(SolverState &state) {
+  Mover mover(state, /*mayChangeAnnotations=*/false);
   std::vector<NodeId> changed;
-  for (TensorId id : findReshards(arrangement, 0)) {
-    auto tryMove = [&](const Layout *layout, Aspect aspect) {
-      mover.spread(id, layout, aspect);
+  for (TensorId id : findReshards(state, 0)) {
+    auto tryMove = [&](const Layout *layout, Agreement agreement) {
+      mover.spread(id, layout, agreement);
       for (Group &group : mover.choose())
         if (mover.apply(group))
           llvm::append_range(changed, llvm::make_first_range(group.switches));
     };
-    for (const Layout *read : llvm::to_vector(arrangement.getReaders(id).layouts))
-      forEachDifference(arrangement.getProduced(id), read, arrangement.target.defersSums, tryMove);
+    for (const Layout *read : llvm::to_vector(state.getReaders(id).layouts))
+      forEachDifference(state.getProduced(id), read, state.target.defersSums, tryMove);
   }
   return changed;
 }
 
 /// The saving of a group that changes an annotation and the cost of `reshard`.
-static std::optional<Saving> measure(Arrangement &arrangement, Group &group, TensorId reshard) {
+static std::optional<Saving> measure(SolverState &state, Group &group, TensorId reshard) {
   Saving saving{reshard, 0, 0, {}};
   llvm::sort(group.switches);
   for (auto [id, choice] : group.switches)
-    if (arrangement.constraints[id])
+    if (state.constraints[id])
       saving.annotations.emplace_back(id, choice->layouts.front());
   if (saving.annotations.empty() || !llvm::is_contained(group.tensors, reshard))
     return std::nullopt;
-  auto before =
-      llvm::map_to_vector(group.tensors, [&](TensorId id) { return arrangement.getBytes(id); });
-  group.toggle(arrangement);
+  auto before = llvm::map_to_vector(group.tensors, [&](TensorId id) { return state.getBytes(id); });
+  group.toggle(state);
   for (auto [id, bytes] : llvm::zip_equal(group.tensors, before)) {
-    if (double after = arrangement.getBytes(id); after != bytes) {
+    if (double after = state.getBytes(id); after != bytes) {
       saving.bytes += bytes;
       saving.alternativeBytes += after;
     }
   }
-  group.toggle(arrangement);
+  group.toggle(state);
   return saving;
 }
 
-std::vector<Saving> findSavings(Arrangement &arrangement, double minBytes) {
-  Mover mover(arrangement, /*mayChangeAnnotations=*/true);
+std::vector<Saving> findSavings(SolverState &state, double minBytes) {
+  Mover mover(state, /*mayChangeAnnotations=*/true);
   std::vector<Saving> savings;
   // A model repeats its layers, and a move that fails in one fails in all.
   DenseSet<size_t> fruitless;
-  for (TensorId id : findReshards(arrangement, minBytes)) {
+  for (TensorId id : findReshards(state, minBytes)) {
     Saving best{id, 0, 0, {}};
-    auto sides = llvm::to_vector(arrangement.getReaders(id).layouts);
-    sides.push_back(arrangement.getProduced(id));
+    auto sides = llvm::to_vector(state.getReaders(id).layouts);
+    sides.push_back(state.getProduced(id));
     for (const Layout *layout : sides) {
-      mover.spread(id, layout, {Aspect::Everything, {}});
+      mover.spread(id, layout, {Agreement::Everything, {}});
       if (!mover.reachesAnnotation() || fruitless.contains(mover.getFingerprint()))
         continue;
       SmallVector<Group, 1> groups = mover.choose();
       if (groups.empty())
         fruitless.insert(mover.getFingerprint());
       for (Group &group : groups)
-        if (std::optional<Saving> saving = measure(arrangement, group, id);
+        if (std::optional<Saving> saving = measure(state, group, id);
             saving && saving->getSaved() > best.getSaved())
           best = *saving;
     }

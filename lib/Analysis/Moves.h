@@ -8,13 +8,13 @@
 // factor rules as far as it goes. Each node that it reaches then has two choices, its own and the
 // proposed one, and a minimum cut finds the set of nodes that had best switch.
 
-#include "Analysis/Arrangement.h"
+#include "Analysis/SolverState.h"
 
 namespace shardopt {
 
 /// Tries a move from each side of every reshard, and keeps those that pay. A node is offered each
 /// choice once, so this takes about linear time. Returns the nodes that changed.
-std::vector<NodeId> improveByMoves(Arrangement &arrangement);
+std::vector<NodeId> improveByMoves(SolverState &state);
 
 /// What other layouts in a few annotations would save.
 struct Saving {
@@ -28,8 +28,8 @@ struct Saving {
 };
 
 /// Tries the same moves near each reshard of at least `minBytes`, with the annotations free to
-/// change. No argument or result may take more memory. It leaves `arrangement` as it was.
-std::vector<Saving> findSavings(Arrangement &arrangement, double minBytes);
+/// change. No argument or result may take more memory. It leaves `state` as it was.
+std::vector<Saving> findSavings(SolverState &state, double minBytes);
 
 } // namespace shardopt
 

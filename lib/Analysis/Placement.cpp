@@ -1,8 +1,3 @@
-// Propagation as a descent on cost. A first pass in program order gives each node the cheapest
-// choice that its operands suggest. Passes in both directions then change one node at a time
-// wherever that costs less, in bytes sent and a little for work. Where no single node can improve,
-// moves change many at once; see Moves.h.
-
 #include "Analysis/Placement.h"
 
 #include "Analysis/Moves.h"
@@ -12,10 +7,6 @@ using namespace mlir;
 namespace shardopt {
 namespace {
 
-/// What touching an element counts for, in bytes sent. It breaks ties, and keeps a tiny reduction
-/// from being avoided by holding a large tensor whole.
-constexpr double kPriceOfWork = 0.01;
-
 bool isLower(double cost, double other) {
   constexpr double kRounding = 1e-13;
   return cost < other * (1 - kRounding);
@@ -23,26 +14,26 @@ bool isLower(double cost, double other) {
 
 class Solver {
 public:
-  explicit Solver(Arrangement &arrangement)
-      : arrangement(arrangement), graph(arrangement.graph), constraints(arrangement.constraints),
-        follows(graph.getNumNodes()), isFree(graph.getNumNodes()),
+  explicit Solver(SolverState &state)
+      : state(state), graph(state.graph), constraints(state.constraints),
+        deferred(graph.getNumNodes()), isFree(graph.getNumNodes()),
         isDirty(graph.getNumNodes(), true) {}
 
   void solve() {
     for (auto [id, node] : llvm::enumerate(graph.getNodes())) {
-      follows[id] = isFollower(id);
+      deferred[id] = isDeferred(id);
       if (constraints[id] && constraints[id]->isExact())
-        arrangement.assign(
-            id, arrangement.table.getCandidates(*node.rule, {constraints[id]}, {}, 0).front());
+        state.assign(id, state.table.getCandidates(*node.rule, {constraints[id]}, {}, 0).front());
       else
-        isFree[id] = !follows[id];
+        isFree[id] = !deferred[id];
     }
     // Branches that lead to no annotation can follow any layout, so they must not hold one back.
     descend(findConstrainedAncestors());
     descend(isFree);
     for (unsigned sweep = 0; sweep < kMaxSweeps; ++sweep) {
       double before = getTotalCost();
-      for (NodeId id : improveByMoves(arrangement)) {
+      for (NodeId id : improveByMoves(state)) {
+        state.trace("move", id);
         isDirty.set(id);
         disturbNeighbours(id);
       }
@@ -51,28 +42,46 @@ public:
         break;
     }
     for (NodeId id = 0; id < graph.getNumNodes(); ++id)
-      if (!arrangement.get(id) && (!follows[id] || graph.node(id).kind == NodeKind::Result))
+      if (!state.get(id) && (!deferred[id] || graph.node(id).kind == NodeKind::Result))
         improve(id);
     for (NodeId id : llvm::reverse(llvm::seq(graph.getNumNodes())))
-      if (!arrangement.get(id))
+      if (!state.get(id))
         improve(id);
+    assert(llvm::all_of(llvm::seq(graph.getNumNodes()), [&](NodeId id) { return state.get(id); }) &&
+           "every node is decided");
+  }
+
+  SmallVector<std::pair<double, const Layout *>> listAlternatives(TensorId tensor) {
+    NodeId id = graph.tensor(tensor).producer;
+    const Choice *chosen = state.get(id);
+    const Layout *own = state.getProduced(tensor);
+    double lowest = getCost(id);
+    SmallVector<std::pair<double, const Layout *>> others;
+    for (const Choice *candidate : getCandidates(id)) {
+      state.assign(id, candidate);
+      if (state.getProduced(tensor) != own)
+        others.emplace_back(getCost(id) - lowest, state.getProduced(tensor));
+    }
+    state.assign(id, chosen);
+    llvm::stable_sort(others, llvm::less_first());
+    return others;
   }
 
 private:
-  static constexpr unsigned kMaxRounds = 16, kMaxSweeps = 4, kMaxOffersPerResult = 4;
+  static constexpr unsigned kMaxRounds = 16, kMaxSweeps = 4, kMaxReadersFollowed = 4;
   /// The share of the cost that a sweep of moves must have saved.
   static constexpr double kWorthAnotherSweep = 0.01;
 
   double getTotalCost() {
     double total = 0;
     for (TensorId id = 0; id < graph.getTensors().size(); ++id)
-      total += arrangement.getCost(id);
+      total += state.getCost(id);
     return total;
   }
 
   /// Whether a node can take any layout for free. It is decided last, so that a constant does not
   /// carry one user's layout to another.
-  bool isFollower(NodeId id) const {
+  bool isDeferred(NodeId id) const {
     const Node &node = graph.node(id);
     if (constraints[id])
       return false;
@@ -80,8 +89,8 @@ private:
       return graph.tensor(node.results.front()).uses.size() < 2;
     return node.kind == NodeKind::Result ||
            (node.isConstant && llvm::all_of(llvm::enumerate(node.operands), [&](auto operand) {
-              return !arrangement.reads(id, operand.index()) ||
-                     follows[graph.tensor(operand.value()).producer];
+              return !state.reads(id, operand.index()) ||
+                     deferred[graph.tensor(operand.value()).producer];
             }));
   }
 
@@ -108,7 +117,7 @@ private:
       if (!isDirty[id] || !isActive[id])
         return false;
       isDirty.reset(id);
-      return (arrangement.get(id) ? !isSettled(id) : isReached(id)) && improve(id);
+      return (state.get(id) ? !isSettled(id) : isReached(id)) && improve(id);
     };
     for (unsigned round = 0; round < kMaxRounds; ++round) {
       bool changed = false;
@@ -126,75 +135,70 @@ private:
     const Node &node = graph.node(id);
     auto isSplit = [](const Layout *layout) { return !layout->isWhole(); };
     return constraints[id] ||
-           llvm::any_of(node.operands, [&](TensorId t) { return arrangement.getProduced(t); }) ||
+           llvm::any_of(node.operands, [&](TensorId t) { return state.getProduced(t); }) ||
            llvm::any_of(node.results, [&](TensorId t) {
-             return llvm::any_of(arrangement.getReaders(t).layouts, isSplit);
+             return llvm::any_of(state.getReaders(t).layouts, isSplit);
            });
   }
 
   /// Whether a decided node agrees with all its neighbours, which then suggest nothing better.
   bool isSettled(NodeId id) const {
     const Node &node = graph.node(id);
-    for (auto [operand, read] : llvm::zip(node.operands, arrangement.get(id)->layouts))
-      if (const Layout *produced = arrangement.getProduced(operand); produced && produced != read)
+    for (auto [operand, read] : llvm::zip(node.operands, state.get(id)->layouts))
+      if (const Layout *produced = state.getProduced(operand); produced && produced != read)
         return false;
     return llvm::all_of(node.results, [&](TensorId result) {
-      ArrayRef<const Layout *> wanted = arrangement.getReaders(result).layouts;
-      return wanted.size() == 1 && wanted.front() == arrangement.getProduced(result);
+      ArrayRef<const Layout *> wanted = state.getReaders(result).layouts;
+      return wanted.size() == 1 && wanted.front() == state.getProduced(result);
     });
-  }
-
-  double getWorkCost(NodeId id, const Choice *choice) const {
-    return choice->work * kPriceOfWork * graph.node(id).repeats;
   }
 
   double getCost(NodeId id) {
     const Node &node = graph.node(id);
-    double cost = getWorkCost(id, arrangement.get(id));
+    double cost = state.getWorkCost(id, state.get(id));
     for (auto [index, operand] : llvm::enumerate(node.operands))
       if (!llvm::is_contained(ArrayRef(node.operands).take_front(index), operand))
-        cost += arrangement.getCost(operand);
+        cost += state.getCost(operand);
     for (TensorId result : node.results)
-      cost += arrangement.getCost(result);
+      cost += state.getCost(result);
     return cost;
   }
 
   ArrayRef<const Choice *> getCandidates(NodeId id) {
     const Node &node = graph.node(id);
-    SmallVector<Offer, 8> offers;
+    SmallVector<NeighbourLayout, 8> neighbours;
     uint64_t deferrable = 0;
     for (unsigned index = 0; index < node.operands.size(); ++index) {
-      const Layout *produced = arrangement.getProduced(node.operands[index]);
+      const Layout *produced = state.getProduced(node.operands[index]);
       if (!produced || produced->isWhole() ||
           node.rule->operands[index].access == Access::ShapeOnly)
         continue;
-      offers.push_back({index, produced});
+      neighbours.push_back({index, produced});
       // With a second user the sum would be completed twice.
-      if (produced->isPartial() && index < 63 && arrangement.target.defersSums &&
-          !constraints[id] && graph.tensor(node.operands[index]).uses.size() == 1)
+      if (produced->isPartial() && index < 63 && state.target.defersSums && !constraints[id] &&
+          graph.tensor(node.operands[index]).uses.size() == 1)
         deferrable |= uint64_t{1} << index;
     }
     unsigned index = node.operands.size();
     for (TensorId result : node.results) {
       for (const Layout *wanted :
-           ArrayRef(arrangement.getReaders(result).layouts).take_front(kMaxOffersPerResult))
+           ArrayRef(state.getReaders(result).layouts).take_front(kMaxReadersFollowed))
         if (!wanted->isWhole())
-          offers.push_back({index, wanted});
+          neighbours.push_back({index, wanted});
       ++index;
     }
-    return arrangement.table.getCandidates(*node.rule, arrangement.getLimits(id), offers,
-                                           deferrable);
+    return state.table.getCandidates(*node.rule, state.getLimits(id), neighbours, deferrable);
   }
 
   const Choice *findCheapest(NodeId id, ArrayRef<const Choice *> candidates) {
-    const Choice *before = arrangement.get(id), *best = before;
+    const Choice *before = state.get(id), *best = before;
     if (candidates.size() == 1 && !before)
       return candidates.front();
     double lowest = before ? getCost(id) : 0;
     for (const Choice *candidate : candidates) {
-      if (candidate == before || (best && !isLower(getWorkCost(id, candidate), lowest)))
+      if (candidate == before || (best && !isLower(state.getWorkCost(id, candidate), lowest)))
         continue;
-      arrangement.assign(id, candidate);
+      state.assign(id, candidate);
       if (double cost = getCost(id); !best || isLower(cost, lowest)) {
         best = candidate;
         lowest = cost;
@@ -205,11 +209,13 @@ private:
 
   /// Gives a node its cheapest choice, and returns whether that is a change.
   bool improve(NodeId id) {
-    const Choice *before = arrangement.get(id), *best = findCheapest(id, getCandidates(id));
-    arrangement.assign(id, best);
-    if (best != before)
-      disturbNeighbours(id);
-    return best != before;
+    const Choice *before = state.get(id), *best = findCheapest(id, getCandidates(id));
+    state.assign(id, best);
+    if (best == before)
+      return false;
+    state.trace(before ? "change" : "choose", id);
+    disturbNeighbours(id);
+    return true;
   }
 
   void disturbNeighbours(NodeId id) {
@@ -220,11 +226,11 @@ private:
         isDirty.set(use.node);
   }
 
-  Arrangement &arrangement;
+  SolverState &state;
   const Graph &graph;
   ArrayRef<const Constraint *> constraints;
-  /// A free node is neither fixed nor a follower.
-  llvm::BitVector follows, isFree, isDirty;
+  /// A free node is neither fixed by its annotation nor deferred to the end.
+  llvm::BitVector deferred, isFree, isDirty;
 };
 
 } // namespace
@@ -232,21 +238,25 @@ private:
 Placement Placement::solve(const Graph &graph, const Devices &devices, const Target &target,
                            ArrayRef<const Constraint *> constraints) {
   Placement placement;
-  placement.arrangement = std::make_shared<Arrangement>(graph, devices, target, constraints);
-  Solver(*placement.arrangement).solve();
+  placement.state = std::make_shared<SolverState>(graph, devices, target, constraints);
+  Solver(*placement.state).solve();
   return placement;
 }
 
+SmallVector<std::pair<double, const Layout *>> Placement::listAlternatives(TensorId tensor) const {
+  return Solver(*state).listAlternatives(tensor);
+}
+
 const Assignment &Placement::getAssignment(NodeId node) const {
-  return arrangement->get(node)->assignment;
+  return state->get(node)->assignment;
 }
 
 const Layout &Placement::getLayout(NodeId node, unsigned tensor) const {
-  return *arrangement->get(node)->layouts[tensor];
+  return *state->get(node)->layouts[tensor];
 }
 
 const Layout &Placement::getProducedLayout(TensorId tensor) const {
-  return *arrangement->getProduced(tensor);
+  return *state->getProduced(tensor);
 }
 
 const Layout &Placement::getSharedLayout(TensorId tensor) const {
@@ -254,10 +264,9 @@ const Layout &Placement::getSharedLayout(TensorId tensor) const {
   if (!produced.isPartial())
     return produced;
   llvm::SmallSetVector<const Layout *, 4> wanted;
-  for (Use use : arrangement->graph.tensor(tensor).uses)
+  for (Use use : state->graph.tensor(tensor).uses)
     wanted.insert(&getReadLayout(use));
-  return *arrangement->table.serve(arrangement->graph, tensor, &produced, wanted.getArrayRef())
-              .shared;
+  return *state->table.serve(state->graph, tensor, &produced, wanted.getArrayRef()).shared;
 }
 
 } // namespace shardopt

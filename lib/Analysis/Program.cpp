@@ -25,7 +25,7 @@ std::unique_ptr<Program> Program::analyze(FunctionOpInterface entry, FindingList
     const Resolution *&resolution = program->resolutions.emplace_back();
     if (!node.annotation || program->target->ignoresStrategy(node))
       continue;
-    Attribute attributes = node.kind == NodeKind::Op && !program->target->framework.empty()
+    Attribute attributes = node.kind == NodeKind::Op && program->target->limitsDependOnAttributes
                                ? node.op->getRawDictionaryAttrs()
                                : nullptr;
     const Resolution *&shared = known[{node.rule, node.annotation, attributes}];
@@ -107,17 +107,22 @@ const Placement &Program::getTargetPlacement() {
   return *(targetPlacement = Placement::solve(*graph, devices, *target, constraints));
 }
 
-bool forEachProgram(ModuleOp module, FindingList &findings, function_ref<void(Program &)> visit) {
-  bool isComplete = true;
-  for (FunctionOpInterface entry : getEntryFunctions(module)) {
-    if (entry->hasAttr(names::kPerDevice))
-      continue;
-    if (std::unique_ptr<Program> program = Program::analyze(entry, findings))
-      visit(*program);
-    else
-      isComplete = false;
+bool ModuleAnalysis::forEachProgram(FindingList &findings, function_ref<void(Program &)> visit) {
+  if (!entries) {
+    entries.emplace();
+    for (FunctionOpInterface function : getEntryFunctions(module)) {
+      if (function->hasAttr(names::kPerDevice))
+        continue;
+      Entry &entry = entries->emplace_back();
+      entry.program = Program::analyze(function, entry.faults);
+    }
   }
-  return isComplete;
+  for (Entry &entry : *entries) {
+    findings.append(entry.faults);
+    if (entry.program)
+      visit(*entry.program);
+  }
+  return llvm::all_of(*entries, [](const Entry &entry) { return entry.program != nullptr; });
 }
 
 } // namespace shardopt

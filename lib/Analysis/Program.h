@@ -49,10 +49,32 @@ private:
   std::optional<Placement> placement, targetPlacement;
 };
 
-/// Analyses each entry function that is not lowered yet, and calls `visit` on it. Returns
-/// whether all could be analysed.
-bool forEachProgram(mlir::ModuleOp module, FindingList &findings,
-                    llvm::function_ref<void(Program &)> visit);
+/// The programs of a module, as an MLIR analysis. The passes share it, so that `--fix-borders
+/// --verify` solves a program that needs no repair only once. A pass that edits the module calls
+/// `invalidate`, and the programs are analysed again when they are next needed.
+class ModuleAnalysis {
+public:
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(ModuleAnalysis)
+
+  explicit ModuleAnalysis(mlir::Operation *op) : module(llvm::cast<mlir::ModuleOp>(op)) {}
+
+  /// Calls `visit` on each entry function that is not lowered yet. The faults of their structure go
+  /// to `findings`. Returns whether all could be analysed.
+  bool forEachProgram(FindingList &findings, llvm::function_ref<void(Program &)> visit);
+  void invalidate() { entries.reset(); }
+
+  mlir::ModuleOp module;
+  /// Propagation lays out the unannotated ops, so the target's defaults do not apply to them.
+  bool isPropagated = false;
+  bool isLowered = false;
+
+private:
+  struct Entry {
+    std::unique_ptr<Program> program;
+    FindingList faults;
+  };
+  std::optional<std::deque<Entry>> entries;
+};
 
 } // namespace shardopt
 

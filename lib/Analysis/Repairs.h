@@ -39,7 +39,7 @@ public:
 
 private:
   struct Neighbour {
-    Offer offer;
+    NeighbourLayout offer;
     TensorId tensor;
     /// It is another user of the same parameter.
     bool isBinding = false;

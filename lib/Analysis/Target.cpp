@@ -1,26 +1,36 @@
 #include "Analysis/Target.h"
 
+#include "Support/Wording.h"
+
 using namespace mlir;
 
 namespace shardopt {
 
+static llvm::MapVector<StringRef, Target::Factory> &getFactories() {
+  static llvm::MapVector<StringRef, Target::Factory> factories;
+  return factories;
+}
+
+void Target::add(StringRef name, Factory factory) { getFactories()[name] = factory; }
+
 llvm::Expected<std::unique_ptr<Target>> Target::create(StringRef name, ModuleOp module) {
-  auto [framework, release] = name.trim().split('@');
-  llvm::VersionTuple version;
-  bool hasRelease = name.contains('@');
-  if (framework.equals_insensitive("generic") && !hasRelease)
+  auto [framework, version] = name.trim().split('@');
+  if (name.trim().equals_insensitive("generic"))
     return std::make_unique<Target>();
-  if (framework.equals_insensitive("xla") && !hasRelease) {
-    auto xla = std::make_unique<Target>();
-    xla->reshardsReshapes = xla->usesPartitionSpecs = true;
-    return xla;
-  }
-  bool isAscend = !framework.consume_back_insensitive("-gpu");
-  if (framework.equals_insensitive("mindspore") && !(hasRelease && version.tryParse(release)))
-    return createMindSporeTarget(version, isAscend, module);
-  return llvm::createStringError("unknown target '" + name +
-                                 "'; use generic, xla, mindspore or mindspore-gpu, with a release "
-                                 "if you know it: mindspore@2.10");
+  llvm::VersionTuple release;
+  if (Factory factory = getFactories().lookup(framework.lower());
+      factory && !(name.contains('@') && release.tryParse(version)))
+    return factory(release, module);
+  SmallVector<std::string> known = {"generic"};
+  llvm::append_range(known, llvm::map_range(getFactories().keys(), std::mem_fn(&StringRef::str)));
+  return llvm::createStringError("unknown target '" + name + "'; use " + joinWords(known, "or") +
+                                 ", with a release if you know it: NAME@2.10");
+}
+
+std::unique_ptr<Target> Target::of(ModuleOp module) {
+  auto name = module->getAttrOfType<StringAttr>(names::kTarget);
+  return llvm::expectedToOptional(create(name ? name.getValue() : "generic", module))
+      .value_or(std::make_unique<Target>());
 }
 
 } // namespace shardopt

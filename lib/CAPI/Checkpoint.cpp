@@ -2,7 +2,7 @@
 
 #include "CAPI/Handles.h"
 #include "Checkpoint/Checkpoint.h"
-#include "Support/Settings.h"
+#include "Options/Settings.h"
 
 using namespace shardopt;
 using namespace shardopt::checkpoint;

@@ -3,7 +3,7 @@
 
 // What the C API's opaque types hold.
 
-#include "Support/Message.h"
+#include "Diagnostics/Message.h"
 #include "shardopt-c/ShardOpt.h"
 
 /// Names and values in the order they were set. Each function that takes them reads its own.

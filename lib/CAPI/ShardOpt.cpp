@@ -155,6 +155,24 @@ const ShardOptPosition *shardOptDiagnosticGetNotePosition(const ShardOptDiagnost
   return index < notes.size() ? wrap(&notes[index].position) : nullptr;
 }
 
+const ShardOptEdit *shardOptDiagnosticGetEdit(const ShardOptDiagnostic *diagnostic, size_t index) {
+  const auto &edits = get(diagnostic).edits;
+  return index < edits.size() ? reinterpret_cast<const ShardOptEdit *>(&edits[index]) : nullptr;
+}
+
+static const Edit<SourcePosition> &get(const ShardOptEdit *edit) {
+  return *reinterpret_cast<const Edit<SourcePosition> *>(edit);
+}
+
+const char *shardOptEditGetKind(const ShardOptEdit *edit) { return get(edit).kind.c_str(); }
+const char *shardOptEditGetSubject(const ShardOptEdit *edit) { return get(edit).subject.c_str(); }
+const char *shardOptEditGetBefore(const ShardOptEdit *edit) { return get(edit).before.c_str(); }
+const char *shardOptEditGetAfter(const ShardOptEdit *edit) { return get(edit).after.c_str(); }
+bool shardOptEditIsApplied(const ShardOptEdit *edit) { return get(edit).isApplied; }
+const ShardOptPosition *shardOptEditGetPosition(const ShardOptEdit *edit) {
+  return wrap(&get(edit).position);
+}
+
 const char *shardOptPositionGetFile(const ShardOptPosition *position) {
   return get(position).file.c_str();
 }
@@ -183,6 +201,18 @@ void shardOptDiagnosticSetPosition(ShardOptDiagnostic *diagnostic, const char *f
 void shardOptDiagnosticAddNote(ShardOptDiagnostic *diagnostic, const char *message,
                                const char *file, unsigned line, unsigned column) {
   unwrap(diagnostic)->notes.push_back({{orEmpty(file), line, column}, orEmpty(message)});
+}
+
+void shardOptDiagnosticAddEdit(ShardOptDiagnostic *diagnostic, const char *kind,
+                               const char *subject, const char *before, const char *after,
+                               bool isApplied, const char *file, unsigned line, unsigned column) {
+  unwrap(diagnostic)
+      ->edits.push_back({orEmpty(kind),
+                         {orEmpty(file), line, column},
+                         orEmpty(subject),
+                         orEmpty(before),
+                         orEmpty(after),
+                         isApplied});
 }
 
 void shardOptDiagnosticDestroy(ShardOptDiagnostic *diagnostic) { delete unwrap(diagnostic); }

@@ -4,7 +4,7 @@
 // The entry points of the checkpoint library; see docs/checkpoints.md. They print nothing, and
 // report everything that goes wrong in their result.
 
-#include "Support/Message.h"
+#include "Diagnostics/Message.h"
 
 #include <functional>
 

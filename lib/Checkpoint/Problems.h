@@ -1,7 +1,7 @@
 #ifndef SHARDOPT_CHECKPOINT_PROBLEMS_H
 #define SHARDOPT_CHECKPOINT_PROBLEMS_H
 
-#include "Plan/MessageLog.h"
+#include "Diagnostics/MessageLog.h"
 #include "Plan/Names.h"
 
 #include "llvm/ADT/MapVector.h"

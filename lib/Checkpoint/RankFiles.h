@@ -4,7 +4,7 @@
 // Reads the headers of the files that one rank saved at one step.
 
 #include "Checkpoint/TensorFile.h"
-#include "Support/Message.h"
+#include "Diagnostics/Message.h"
 
 #include <set>
 

@@ -4,7 +4,7 @@
 // Which rank holds which slice of a tensor, and how messages say so.
 
 #include "Checkpoint/TensorFile.h"
-#include "Support/Message.h"
+#include "Diagnostics/Message.h"
 #include "shardopt/Layout/LayoutSpec.h"
 
 namespace shardopt::checkpoint {

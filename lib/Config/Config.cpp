@@ -334,7 +334,7 @@ private:
     Section arch = in.enter(owner, "arch"), moe = in.enter(top, "moe_config");
     bool isCustom = in.find(arch, {"auto_register"}) || in.find(sizes, {"auto_register"});
     ModelClass modelClass(in, sizes, moe, isCustom);
-    if (!(lacksFolder && !in.find(sizes, {"hidden_size"})) && isDecoder(model.type))
+    if ((!lacksFolder || in.find(sizes, {"hidden_size"})) && isDecoder(model.type))
       readModel(in, sizes, moe);
     readStages();
     readFeatures(in, sizes, moe);

@@ -3,7 +3,7 @@
 
 // A MindFormers training config or a Hugging Face config.json; see docs/configs.md.
 
-#include "Plan/MessageLog.h"
+#include "Diagnostics/MessageLog.h"
 
 #include "llvm/ADT/StringMap.h"
 

@@ -61,7 +61,7 @@ public:
     return log.add(config.refusal, rule, at, text);
   }
   /// Past this, more findings about keys would only bury the first ones.
-  bool isLogFull() const { return log.getMessages().size() > 50; }
+  bool isLogFull() const { return log.getEntries().size() > 50; }
 
   Config &config;
   MessageLog &log;

@@ -1,4 +1,3 @@
-shardopt_library(ShardOptDriver LINK ShardOptExport ShardOptImport ShardOptLog ShardOptSearch
-  ShardOptReport
+shardopt_library(ShardOptDriver LINK ShardOptFrameworks ShardOptSearch ShardOptStableHLOBackend
   UPSTREAM MLIRBytecodeWriter MLIRComplexDialect MLIRControlFlowDialect MLIRFuncInlinerExtension
            MLIRIndexDialect MLIRMathDialect MLIRMLProgramDialect MLIRParser MLIRPass)

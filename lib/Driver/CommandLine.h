@@ -3,7 +3,7 @@
 
 // The options that several tools share. Making one of these registers its options.
 
-#include "Support/MessageOptions.h"
+#include "Options/MessageOptions.h"
 #include "Transforms/Configure.h"
 
 #include "llvm/Support/CommandLine.h"

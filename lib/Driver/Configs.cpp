@@ -4,11 +4,11 @@
 #include "Config/Quantization.h"
 #include "Config/Rules.h"
 #include "Config/Weights.h"
-#include "Import/MindSpore/Import.h"
-#include "Log/Log.h"
-#include "Schedule/Presets.h"
+#include "Cost/Schedule/Presets.h"
+#include "Diagnostics/Finding.h"
+#include "Frameworks/MindSpore/Import/Import.h"
+#include "Frameworks/MindSpore/Log/Log.h"
 #include "Search/Search.h"
-#include "Support/Finding.h"
 #include "Support/Wording.h"
 
 #include "mlir/Parser/Parser.h"
@@ -115,7 +115,7 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
   if (!config || log.countErrors() > 0)
     return nullptr;
   if (!config->model.hasSizes) {
-    steps = {};
+    steps = {.exportFormat = steps.exportFormat, .reportFormat = steps.reportFormat};
     return ModuleOp::create(UnknownLoc::get(context));
   }
   steps.verify = true;

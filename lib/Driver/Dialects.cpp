@@ -1,7 +1,6 @@
 #include "Driver/Dialects.h"
 
-#include "Dialect/MindSpore/MindSporeDialect.h"
-#include "Import/TorchOps.h"
+#include "Frameworks/Frameworks.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"
 
@@ -27,10 +26,10 @@ void shardopt::registerDialects(DialectRegistry &registry) {
 }
 
 void shardopt::registerModelDialects(DialectRegistry &registry) {
-  registry
-      .insert<ms::MindSporeDialect, TMTensorDialect, affine::AffineDialect, arith::ArithDialect,
-              cf::ControlFlowDialect, complex::ComplexDialect, func::FuncDialect,
-              index::IndexDialect, linalg::LinalgDialect, math::MathDialect, memref::MemRefDialect,
-              ml_program::MLProgramDialect, scf::SCFDialect, tensor::TensorDialect>();
+  registry.insert<affine::AffineDialect, arith::ArithDialect, cf::ControlFlowDialect,
+                  complex::ComplexDialect, func::FuncDialect, index::IndexDialect,
+                  linalg::LinalgDialect, math::MathDialect, memref::MemRefDialect,
+                  ml_program::MLProgramDialect, scf::SCFDialect, tensor::TensorDialect>();
+  registerFrameworks(registry);
   func::registerInlinerExtension(registry);
 }

@@ -1,12 +1,10 @@
 #include "Driver/Input.h"
 
-#include "Dialect/StableHLO/OpaqueDialects.h"
+#include "Diagnostics/Finding.h"
 #include "Driver/Configs.h"
-#include "Import/MindSpore/Import.h"
-#include "Import/StableHLO/Import.h"
-#include "Import/TorchOps.h"
+#include "Frameworks/Frameworks.h"
+#include "Frameworks/MindSpore/Import/Import.h"
 #include "Support/Files.h"
-#include "Support/Finding.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -143,22 +141,12 @@ OwningOpRef<ModuleOp> loadModule(const std::shared_ptr<llvm::SourceMgr> &sources
                        "or 'model_type'; pass a plan with --plan, beside the program");
     if (auto deep = findDeepNesting(text))
       return refuse(deep->first, deep->second);
-    if (std::optional<size_t> pretty = findPrettyStableHLO(text))
-      return refuse(*pretty, "this StableHLO is in pretty form, and only the generic form can be "
-                             "read; convert it with: python -m shardopt.jax FILE > generic.mlir");
   }
-  bool isStableHLO = mentionsStableHLO(text, isText);
-  if (isStableHLO) {
-    context->allowUnregisteredDialects();
-    hlo::loadOpaqueDialects(context);
-  }
+  if (auto refusal = prepareToParse(text, isText, context))
+    return refuse(refusal->first, refusal->second);
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, ParserConfig(context));
-  if (module)
-    expandTorchOps(*module);
   if (module && isText)
     keepArgumentNames(*module, *sources);
-  if (module && isStableHLO && failed(importStableHLO(*module)))
-    return nullptr;
   return module;
 }
 

@@ -1,105 +1,263 @@
-// Each step as a pass, for exact ordering and for plugins.
+// Every step is a pass, and the flags only choose among them.
 
 #include "shardopt/Passes.h"
 
+#include "Backends/StableHLO/Export.h"
 #include "Driver/Steps.h"
-#include "Export/StableHLO.h"
-#include "Import/StableHLO/Import.h"
-#include "Import/TorchOps.h"
+#include "Frameworks/Frameworks.h"
+#include "Frameworks/Torch/TMTensor.h"
+#include "Support/Files.h"
+#include "Transforms/ApplyPlan.h"
 #include "Transforms/Lower.h"
-#include "shardopt/Dialect/Shard.h"
+#include "Transforms/PlanExport.h"
+#include "Transforms/Propagate.h"
+#include "Transforms/Repair.h"
+#include "Transforms/Verify.h"
+#include "Verify/Global/Why.h"
+#include "Verify/PerDevice/Check.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlow.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/BuiltinDialect.h"
+#include "llvm/Support/Process.h"
 
 using namespace mlir;
 
 namespace shardopt {
 
-#define GEN_PASS_DEF_SHARDIMPORTSTABLEHLOPASS
+#define GEN_PASS_DEF_SHARDEXPORTPLANPASS
 #define GEN_PASS_DEF_SHARDEXPORTSTABLEHLOPASS
-#define GEN_PASS_DEF_SHARDPLANPASS
 #define GEN_PASS_DEF_SHARDFIXBORDERSPASS
 #define GEN_PASS_DEF_SHARDFIXPASS
-#define GEN_PASS_DEF_SHARDPROPAGATEPASS
-#define GEN_PASS_DEF_SHARDVERIFYPASS
+#define GEN_PASS_DEF_SHARDIMPORTSTABLEHLOPASS
+#define GEN_PASS_DEF_SHARDIMPORTTORCHPASS
 #define GEN_PASS_DEF_SHARDLOWERPASS
+#define GEN_PASS_DEF_SHARDPLANPASS
+#define GEN_PASS_DEF_SHARDPROPAGATEPASS
+#define GEN_PASS_DEF_SHARDREPORTPASS
+#define GEN_PASS_DEF_SHARDVERIFYPASS
+#define GEN_PASS_DEF_SHARDWHYPASS
 #include "shardopt/Passes.h.inc"
+
+static constexpr StringLiteral kReportFormats[] = {"", "text", "json", "html", "trace"};
+
+llvm::Error readReportFormat(StringRef text, ReportFormat &format) {
+  const StringLiteral *found = llvm::find(kReportFormats, text.empty() ? "text" : text);
+  if (found == std::end(kReportFormats))
+    return llvm::createStringError("text, json, html or trace");
+  format = static_cast<ReportFormat>(found - kReportFormats);
+  return llvm::Error::success();
+}
 
 namespace {
 
-/// Listing the dialect as a dependency would abort mlir-opt, whose registry has the name `shard`
-/// under upstream's type. An extension loads it without naming it.
+/// What the passes have in common. `Base` is the class that tablegen wrote for one of them.
 template <typename Base>
-struct LoadsDialect : Base {
+struct ShardPass : Base {
   using Base::Base;
 
+  /// Keeps `analysis` true of the module.
+  virtual LogicalResult runStep(ModuleAnalysis &analysis) = 0;
+
+  /// A module that has an analysis is imported already.
+  void runOnOperation() override {
+    bool isImported = this->template getCachedAnalysis<ModuleAnalysis>().has_value();
+    if ((!isImported && failed(importAnnotations(this->getOperation()))) ||
+        failed(runStep(this->template getAnalysis<ModuleAnalysis>())))
+      this->signalPassFailure();
+    this->template markAnalysesPreserved<ModuleAnalysis>();
+  }
+
+  /// Listing the dialect as a dependency would abort mlir-opt, whose registry has the name `shard`
+  /// under upstream's type. An extension loads it without naming it.
   void getDependentDialects(DialectRegistry &registry) const override {
     Base::getDependentDialects(registry);
+    DialectRegistry unloaded;
+    registerFrameworks(unloaded);
     registry.addExtension(
         +[](MLIRContext *context, BuiltinDialect *) { context->loadDialect<ShardDialect>(); });
   }
 };
 
-/// A pass may get a module that the command's reader has not seen.
-LogicalResult importForeignOps(ModuleOp module) {
-  expandTorchOps(module);
-  return importStableHLO(module);
-}
+/// A pass that writes text: to the driver's stream, or else to its option `file`.
+template <typename Base>
+struct WritingPass : ShardPass<Base> {
+  using ShardPass<Base>::ShardPass;
 
-/// Runs the one step that `step` turns on.
-template <typename Derived, template <typename> typename Base, bool Steps::*step>
-struct StepPass : LoadsDialect<Base<Derived>> {
-  void runOnOperation() override {
-    Steps steps;
-    steps.*step = true;
-    if (failed(importForeignOps(this->getOperation())) ||
-        failed(runSteps(this->getOperation(), steps)))
-      this->signalPassFailure();
+  LogicalResult write(function_ref<LogicalResult(raw_ostream &)> print) {
+    std::string text;
+    llvm::raw_string_ostream own(text);
+    if (failed(print(stream ? *stream : own)))
+      return failure();
+    if (llvm::Error error = stream ? llvm::Error::success() : replaceFile(this->file, text))
+      return this->getOperation().emitError("cannot write the result: " +
+                                            toString(std::move(error)));
+    return success();
+  }
+
+  raw_ostream *stream = nullptr;
+};
+
+struct ShardImportStableHLOPass
+    : ShardPass<impl::ShardImportStableHLOPassBase<ShardImportStableHLOPass>> {
+  LogicalResult runStep(ModuleAnalysis &) override { return success(); }
+};
+
+struct ShardImportTorchPass : impl::ShardImportTorchPassBase<ShardImportTorchPass> {
+  void runOnOperation() override { expandTorchOps(getOperation()); }
+};
+
+struct ShardPlanPass : ShardPass<impl::ShardPlanPassBase<ShardPlanPass>> {
+  using ShardPass::ShardPass;
+  explicit ShardPlanPass(const Configuration &given) {
+    file = given.planFile;
+    target = given.target;
+    if (given.devices)
+      devices = *given.devices;
+    if (given.stages)
+      stages = *given.stages;
+  }
+
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    auto getCount = [](const Option<int64_t> &count) {
+      return count.hasValue() ? std::optional(count.getValue()) : std::nullopt;
+    };
+    analysis.invalidate();
+    ModuleOp module = getOperation();
+    if (succeeded(configureModule(module, {file, target, getCount(devices), getCount(stages)})))
+      return success();
+    // A fault of the plan must not hide the program's own.
+    if (!module.getOps<MeshOp>().empty())
+      (void)verifyModule(analysis, {.assumesPropagation = !Target::of(module)->partitionsItself});
+    return failure();
   }
 };
 
-struct ShardFixBordersPass
-    : StepPass<ShardFixBordersPass, impl::ShardFixBordersPassBase, &Steps::fixBorders> {};
-struct ShardFixPass : StepPass<ShardFixPass, impl::ShardFixPassBase, &Steps::fix> {};
-struct ShardPropagatePass
-    : StepPass<ShardPropagatePass, impl::ShardPropagatePassBase, &Steps::propagate> {};
-struct ShardVerifyPass : StepPass<ShardVerifyPass, impl::ShardVerifyPassBase, &Steps::verify> {};
-struct ShardLowerPass : StepPass<ShardLowerPass, impl::ShardLowerPassBase, &Steps::lower> {};
+struct ShardFixBordersPass : ShardPass<impl::ShardFixBordersPassBase<ShardFixBordersPass>> {
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return repairModule(analysis, RepairScope::Borders);
+  }
+};
 
-struct ShardImportStableHLOPass
-    : LoadsDialect<impl::ShardImportStableHLOPassBase<ShardImportStableHLOPass>> {
-  void runOnOperation() override {
-    if (failed(importStableHLO(getOperation())))
-      signalPassFailure();
+struct ShardFixPass : ShardPass<impl::ShardFixPassBase<ShardFixPass>> {
+  using ShardPass::ShardPass;
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return failure(failed(repairModule(analysis, RepairScope::Everything)) ||
+                   (verifies && failed(verifyModule(analysis))));
+  }
+};
+
+struct ShardPropagatePass : ShardPass<impl::ShardPropagatePassBase<ShardPropagatePass>> {
+  LogicalResult runStep(ModuleAnalysis &analysis) override { return propagateModule(analysis); }
+};
+
+struct ShardVerifyPass : ShardPass<impl::ShardVerifyPassBase<ShardVerifyPass>> {
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return verifyModule(analysis, {.assumesPropagation = analysis.isPropagated});
+  }
+};
+
+struct ShardWhyPass : ShardPass<impl::ShardWhyPassBase<ShardWhyPass>> {
+  using ShardPass::ShardPass;
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return explainLayout(analysis, value);
+  }
+};
+
+LogicalResult lowerAndCheck(ModuleAnalysis &analysis, bool checks) {
+  if (failed(verifyAndLowerModule(analysis)))
+    return failure();
+  FindingList findings;
+  if (checks || llvm::sys::Process::GetEnv("SHARDOPT_CHECK_LOWERING") == "1")
+    checkLoweredModule(analysis.module, findings);
+  return findings.emit();
+}
+
+struct ShardLowerPass : ShardPass<impl::ShardLowerPassBase<ShardLowerPass>> {
+  using ShardPass::ShardPass;
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return lowerAndCheck(analysis, checks);
   }
 };
 
 struct ShardExportStableHLOPass
-    : LoadsDialect<impl::ShardExportStableHLOPassBase<ShardExportStableHLOPass>> {
-  void runOnOperation() override {
-    ModuleOp module = getOperation();
-    if (failed(importForeignOps(module)) || failed(verifyAndLowerModule(module)) ||
-        failed(exportStableHLO(module)))
-      signalPassFailure();
+    : ShardPass<impl::ShardExportStableHLOPassBase<ShardExportStableHLOPass>> {
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    return failure((!analysis.isLowered && failed(lowerAndCheck(analysis, false))) ||
+                   failed(exportStableHLO(getOperation())));
   }
 };
 
-struct ShardPlanPass : LoadsDialect<impl::ShardPlanPassBase<ShardPlanPass>> {
-  using LoadsDialect::LoadsDialect;
+struct ShardExportPlanPass : WritingPass<impl::ShardExportPlanPassBase<ShardExportPlanPass>> {
+  using WritingPass::WritingPass;
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    if (failed(verifyModule(analysis, {.assumesPropagation = analysis.isPropagated})))
+      return failure();
+    return write([&](raw_ostream &out) { return exportPlan(analysis, out); });
+  }
+};
 
-  void runOnOperation() override {
-    auto getCount = [](int64_t count) { return count ? std::optional(count) : std::nullopt; };
-    if (failed(importForeignOps(getOperation())) ||
-        failed(
-            configureModule(getOperation(), {file, target, getCount(devices), getCount(stages)})))
-      signalPassFailure();
+struct ShardReportPass : WritingPass<impl::ShardReportPassBase<ShardReportPass>> {
+  using WritingPass::WritingPass;
+  LogicalResult runStep(ModuleAnalysis &analysis) override {
+    ReportFormat chosen = ReportFormat::None;
+    if (llvm::Error error = readReportFormat(format, chosen))
+      return getOperation().emitError("the format must be " + toString(std::move(error)));
+    // A report shows a dump as its framework would run it, and any other program as it is lowered.
+    if (failed(verifyModule(analysis,
+                            {.assumesPropagation = analysis.isPropagated ||
+                                                   !Target::of(getOperation())->partitionsItself,
+                             .overflow = isStrict ? Severity::Error : Severity::Warning,
+                             .checksLowering = false})))
+      return failure();
+    return write([&](raw_ostream &out) { return writeReport(analysis, chosen, out); });
   }
 };
 
 } // namespace
+
+void addStepPasses(OpPassManager &pipeline, const Steps &steps) {
+  bool wantsLowering =
+      steps.lower || steps.checkLowering || steps.exportFormat == ExportFormat::StableHLO;
+  bool lowers = wantsLowering && !steps.describes();
+  pipeline.addPass(std::make_unique<ShardPlanPass>(steps.configuration));
+  if (steps.fix)
+    pipeline.addPass(createShardFixPass({.verifies = false}));
+  else if (steps.fixBorders)
+    pipeline.addPass(createShardFixBordersPass());
+  if (!steps.why.empty())
+    pipeline.addPass(createShardWhyPass({steps.why}));
+  // The lowering, the report and the plan verify by themselves.
+  if (lowers)
+    return pipeline.addPass(createShardLowerPass({.checks = steps.checkLowering}));
+  if (steps.propagate || wantsLowering)
+    pipeline.addPass(createShardPropagatePass());
+  if ((steps.verify || steps.fix) && !steps.describes())
+    pipeline.addPass(createShardVerifyPass());
+}
+
+void addOutputPasses(OpPassManager &pipeline, const Steps &steps, raw_ostream &out) {
+  auto addWriter = [&](auto pass) {
+    pass->stream = &out;
+    pipeline.addPass(std::move(pass));
+  };
+  if (steps.reportFormat != ReportFormat::None)
+    addWriter(std::make_unique<ShardReportPass>(
+        ShardReportPassOptions{.format = kReportFormats[static_cast<int>(steps.reportFormat)].str(),
+                               .isStrict = steps.verify || steps.fix}));
+  else if (steps.exportFormat == ExportFormat::Plan)
+    addWriter(std::make_unique<ShardExportPlanPass>());
+  else if (steps.exportFormat == ExportFormat::StableHLO)
+    pipeline.addPass(createShardExportStableHLOPass());
+}
+
+LogicalResult runSteps(ModuleOp module, const Steps &steps) {
+  PassManager pipeline(module->getName());
+  pipeline.enableVerifier(false);
+  addStepPasses(pipeline, steps);
+  return pipeline.run(module);
+}
+
 } // namespace shardopt

@@ -1,11 +1,9 @@
 #include "Driver/Request.h"
 
+#include "Diagnostics/Capture.h"
 #include "Driver/Configs.h"
 #include "Driver/Input.h"
-#include "Driver/MessageCollector.h"
-#include "Export/PlanExport.h"
-#include "Export/StableHLO.h"
-#include "Support/Settings.h"
+#include "Options/Settings.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"
 
@@ -35,17 +33,6 @@ static Error readSearchFormat(StringRef text, SearchFormat &format) {
                                                          : Error::success();
 }
 
-static Error readReportFormat(StringRef text, ReportFormat &format) {
-  format = llvm::StringSwitch<ReportFormat>(text)
-               .Cases({"", "text"}, ReportFormat::Text)
-               .Case("json", ReportFormat::JSON)
-               .Case("html", ReportFormat::HTML)
-               .Case("trace", ReportFormat::Trace)
-               .Default(ReportFormat::None);
-  return format == ReportFormat::None ? llvm::createStringError("text, json, html or trace")
-                                      : Error::success();
-}
-
 Error Request::set(StringRef name, StringRef value) {
   const Setting options[] = {
       {"plan", into(steps.configuration.planFile)},
@@ -57,9 +44,10 @@ Error Request::set(StringRef name, StringRef value) {
       {"propagate", into(steps.propagate)},
       {"verify", into(steps.verify)},
       {"lower", into(steps.lower)},
+      {"why", into(steps.why)},
       {"check-lowering", into(steps.checkLowering)},
-      {"report", [&](StringRef text) { return readReportFormat(text, reportFormat); }},
-      {"export", [&](StringRef text) { return readExportFormat(text, exportFormat); }},
+      {"report", [&](StringRef text) { return readReportFormat(text, steps.reportFormat); }},
+      {"export", [&](StringRef text) { return readExportFormat(text, steps.exportFormat); }},
       {"search", [&](StringRef text) { return readSearchFormat(text, search); }},
       {"cluster", into(cluster)},
       {"global-batch", into(globalBatch)},
@@ -83,13 +71,14 @@ std::unique_ptr<MLIRContext> createContext(const Request &request) {
 }
 
 OwningOpRef<ModuleOp> compile(const std::shared_ptr<llvm::SourceMgr> &sources, MLIRContext *context,
-                              const Request &request, TimingScope &timing, bool isPart) {
+                              const Request &request, raw_ostream &out, TimingScope &timing,
+                              const RunOptions &options) {
   const llvm::MemoryBuffer &buffer = *sources->getMemoryBuffer(sources->getMainFileID());
   auto refuse = [&](const Twine &text) {
     emitError(FileLineColLoc::get(context, buffer.getBufferIdentifier(), 1, 1), text);
     return nullptr;
   };
-  if (!isPart && buffer.getBuffer().ltrim().empty())
+  if (!options.isPart && buffer.getBuffer().ltrim().empty())
     return refuse("the file is empty");
   TimingScope reading = timing.nest("read");
   Steps steps = request.steps;
@@ -99,38 +88,29 @@ OwningOpRef<ModuleOp> compile(const std::shared_ptr<llvm::SourceMgr> &sources, M
   reading.stop();
   if (!module)
     return nullptr;
-  steps.lower |= request.exportFormat == ExportFormat::StableHLO || steps.checkLowering;
-  if (request.reportFormat != ReportFormat::None) {
-    if (request.exportFormat != ExportFormat::None)
-      return refuse("--report and --export both replace the output; run them one at a time");
-    steps.propagate |= std::exchange(steps.lower, false);
-    steps.reports = true;
-  }
-  // A plan describes the global program.
-  if (request.exportFormat == ExportFormat::Plan) {
-    steps.propagate |= std::exchange(steps.lower, false);
-    steps.verify = true;
-  }
-  if (!isPart && llvm::all_of(module->getOps(), llvm::IsaPred<MeshOp>) &&
-      (steps.verify || steps.fix || steps.fixBorders))
+  if (steps.reportFormat != ReportFormat::None && steps.exportFormat != ExportFormat::None)
+    return refuse("--report and --export both replace the output; run them one at a time");
+  if (!options.isPart && (steps.verify || steps.fix || steps.fixBorders) && !isConfig &&
+      llvm::all_of(module->getOps(), [](Operation &op) { return op.getNumRegions() == 0; }))
     return refuse("the file holds no program; it may have been cut short");
   // A config's layouts come from the framework's code, so advice to edit them is of no use.
   bool hasFixedLayouts = isConfig && !module->getOps<MeshOp>().empty();
   ScopedDiagnosticHandler dropAdvice(context, [&](Diagnostic &diagnostic) {
     return success(hasFixedLayouts && toMessage(diagnostic).rule == "costly-reshard");
   });
-  if (failed(runSteps(*module, steps, timing)))
+  PassManager pipeline((*module)->getName(), PassManager::Nesting::Implicit);
+  pipeline.enableVerifier(false);
+  pipeline.enableTiming(timing);
+  addStepPasses(pipeline, steps);
+  if (options.extend && failed(options.extend(pipeline)))
     return nullptr;
-  return module;
+  addOutputPasses(pipeline, steps, out);
+  return succeeded(pipeline.run(*module)) ? std::move(module) : nullptr;
 }
 
-LogicalResult writeOutput(ModuleOp module, const Request &request, raw_ostream &out) {
-  if (request.reportFormat != ReportFormat::None)
-    return writeReport(module, request.reportFormat, out);
-  if (request.exportFormat == ExportFormat::Plan)
-    return exportPlan(module, out);
-  if (request.exportFormat == ExportFormat::StableHLO && failed(exportStableHLO(module)))
-    return failure();
+LogicalResult writeModule(ModuleOp module, const Request &request, raw_ostream &out) {
+  if (request.steps.describes())
+    return success();
   if (request.emitsBytecode)
     return writeBytecodeToFile(module, out);
   OpPrintingFlags flags;
@@ -147,7 +127,7 @@ Outcome process(std::unique_ptr<llvm::MemoryBuffer> input, const Request &reques
     auto sources = std::make_shared<llvm::SourceMgr>();
     sources->AddNewSourceBuffer(std::move(input), SMLoc());
     std::unique_ptr<MLIRContext> context = createContext(request);
-    MessageCollector collector(context.get(), outcome.messages, request.policy);
+    MessageCapture capture(context.get(), outcome.messages, request.policy);
     const llvm::MemoryBuffer &buffer = *sources->getMemoryBuffer(sources->getMainFileID());
     if (std::optional<std::string> answer = answerDirectly(buffer, context.get(), request)) {
       outcome.output = std::move(*answer);
@@ -155,9 +135,10 @@ Outcome process(std::unique_ptr<llvm::MemoryBuffer> input, const Request &reques
       return;
     }
     TimingScope untimed;
-    OwningOpRef<ModuleOp> module = compile(sources, context.get(), request, untimed, isDraft);
     llvm::raw_string_ostream out(outcome.output);
-    outcome.succeeded = module && (isDraft || succeeded(writeOutput(*module, request, out))) &&
+    OwningOpRef<ModuleOp> module =
+        compile(sources, context.get(), request, out, untimed, {.isPart = isDraft});
+    outcome.succeeded = module && (isDraft || succeeded(writeModule(*module, request, out))) &&
                         !hasErrors(outcome.messages);
   });
   if (!outcome.succeeded)

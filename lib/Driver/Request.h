@@ -3,15 +3,13 @@
 
 // The one way from an input to an output, for shard-opt, the C API and the language server.
 
+#include "Diagnostics/Message.h"
 #include "Driver/Steps.h"
-#include "Report/Report.h"
-#include "Support/Message.h"
 
+#include "mlir/Support/Timing.h"
 #include "llvm/Support/SourceMgr.h"
 
 namespace shardopt {
-
-enum class ExportFormat : uint8_t { None, Plan, StableHLO };
 
 enum class SearchFormat : uint8_t { None, Text, Json };
 
@@ -19,8 +17,6 @@ enum class SearchFormat : uint8_t { None, Text, Json };
 struct Request {
   Steps steps;
   WarningPolicy policy;
-  ExportFormat exportFormat = ExportFormat::None;
-  ReportFormat reportFormat = ReportFormat::None;
   bool allowsUnregistered = false;
   bool emitsBytecode = false;
   bool printsLocations = false;
@@ -36,14 +32,23 @@ struct Request {
 /// A context with the project's dialects.
 std::unique_ptr<mlir::MLIRContext> createContext(const Request &request);
 
-/// Reads the main buffer of `sources` and runs the steps. It reports through `context`, and returns
-/// null after an error. `isPart` excuses a piece of a split file for holding no program.
+/// How a tool takes part in a run.
+struct RunOptions {
+  /// Excuses a piece of a split file, or a draft, for holding no program.
+  bool isPart = false;
+  /// Sees the pipeline after the steps and before the output, and may add to it.
+  llvm::function_ref<mlir::LogicalResult(mlir::PassManager &)> extend = {};
+};
+
+/// Reads the main buffer of `sources` and runs the pipeline, which writes any report or plan to
+/// `out`. It reports through `context`, and returns null after an error.
 mlir::OwningOpRef<mlir::ModuleOp> compile(const std::shared_ptr<llvm::SourceMgr> &sources,
                                           mlir::MLIRContext *context, const Request &request,
-                                          mlir::TimingScope &timing, bool isPart = false);
+                                          llvm::raw_ostream &out, mlir::TimingScope &timing,
+                                          const RunOptions &options = {});
 
-/// Writes the module that `compile` gave, or what the request wants in its place.
-mlir::LogicalResult writeOutput(mlir::ModuleOp module, const Request &request,
+/// Writes the module that `compile` gave, unless a report or a plan took its place.
+mlir::LogicalResult writeModule(mlir::ModuleOp module, const Request &request,
                                 llvm::raw_ostream &out);
 
 struct Outcome {

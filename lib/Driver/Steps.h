@@ -1,15 +1,19 @@
 #ifndef SHARDOPT_DRIVER_STEPS_H
 #define SHARDOPT_DRIVER_STEPS_H
 
+// The flags of the tools, and the pipeline of passes that they stand for.
+
+#include "Report/Report.h"
 #include "Transforms/Configure.h"
 
-#include "mlir/Support/Timing.h"
+#include "mlir/Pass/PassManager.h"
 
 namespace shardopt {
 
-/// What to do to a module. The steps always run in this order.
+enum class ExportFormat : uint8_t { None, Plan, StableHLO };
+
 struct Steps {
-  Configuration configuration;
+  Configuration configuration = {};
   bool fixBorders = false;
   /// Implies `verify`.
   bool fix = false;
@@ -17,14 +21,27 @@ struct Steps {
   bool verify = false;
   /// Implies `verify`, and propagates without writing the layouts out first.
   bool lower = false;
-  /// Verifies for a report, even without `verify`. Too little memory is then only a warning.
-  bool reports = false;
-  /// After `lower`, checks the result without the decisions that led to it.
+  /// Implies `lower`, and checks the result without the decisions that led to it.
   bool checkLowering = false;
+  /// The value whose layout is to be explained.
+  std::string why = {};
+  ExportFormat exportFormat = ExportFormat::None;
+  ReportFormat reportFormat = ReportFormat::None;
+
+  /// Whether the output is a report or a plan, which describe the global program, and not IR.
+  bool describes() const {
+    return reportFormat != ReportFormat::None || exportFormat == ExportFormat::Plan;
+  }
 };
 
-mlir::LogicalResult runSteps(mlir::ModuleOp module, const Steps &steps, mlir::TimingScope &timing);
+/// The passes up to the lowering, and those that write a report or an export to `out`. A caller may
+/// add its own between the two.
+void addStepPasses(mlir::OpPassManager &pipeline, const Steps &steps);
+void addOutputPasses(mlir::OpPassManager &pipeline, const Steps &steps, llvm::raw_ostream &out);
+
 mlir::LogicalResult runSteps(mlir::ModuleOp module, const Steps &steps);
+
+llvm::Error readReportFormat(llvm::StringRef text, ReportFormat &format);
 
 } // namespace shardopt
 

@@ -2,6 +2,26 @@
 #define SHARDOPT_LAYOUT_RESHARDPLAN_H
 
 // The steps that change one layout into another; see docs/resharding.md.
+//
+// Write an element's index along each dimension in digits, so that each digit either belongs to a
+// mesh axis, and picks the device, or stays local. A layout is then a table of which axis owns
+// which digit, and a reshard edits that table. Each kind of edit is one collective:
+//
+//     an axis takes a local digit            all_slice, which sends nothing
+//     an axis gives its digit up             all_gather
+//     an axis moves to another digit         all_to_all
+//     axes trade digits                      permute
+//
+// Take 64 rows on the mesh <x = 2, y = 4>, from [x] to [y]. y counts as two digits, y1 and y2:
+//
+//     digits of the row    2     2     16
+//     from                 x     -     -
+//     after all_slice      x     y2    -     each device keeps 16 of its 32 rows
+//     after permute        y1    y2    -     x and y1 trade places, and 16 rows travel
+//
+// Gathering first would have sent 32 rows. Slices come first and gathers last, so the tensor is
+// smallest while it travels. Layouts whose digits do not nest, such as 2 ways and 3 ways, send
+// each block straight to its owner instead.
 
 #include "shardopt/Layout/Layout.h"
 

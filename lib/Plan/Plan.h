@@ -3,7 +3,7 @@
 
 // A plan file, which annotates a program or a checkpoint by name; see docs/plans.md.
 
-#include "Plan/MessageLog.h"
+#include "Diagnostics/MessageLog.h"
 #include "Plan/Names.h"
 #include "Plan/Settings.h"
 #include "shardopt/Layout/LayoutSpec.h"

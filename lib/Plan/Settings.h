@@ -3,9 +3,9 @@
 
 // The keys of a plan that say where and how a program runs, and not how it is split.
 
-#include "Schedule/Schedule.h"
-#include "Schedule/Training.h"
-#include "Support/Message.h"
+#include "Cost/Schedule/Schedule.h"
+#include "Cost/Schedule/Training.h"
+#include "Diagnostics/Message.h"
 
 namespace shardopt {
 

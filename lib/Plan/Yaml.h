@@ -3,7 +3,7 @@
 
 // A YAML document as a tree with positions.
 
-#include "Plan/MessageLog.h"
+#include "Diagnostics/MessageLog.h"
 
 #include <cstdint>
 #include <optional>

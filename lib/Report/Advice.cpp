@@ -1,11 +1,10 @@
 // What a reader could change, and what the figures rest on.
 
-#include "Checks/Narrator.h"
 #include "Plan/Names.h"
 #include "Report/Document.h"
-#include "Rules/MindSpore.h"
 #include "Rules/RegionFlow.h"
 #include "Support/Wording.h"
+#include "Verify/Global/Narrator.h"
 
 #include "llvm/Support/FormatVariadic.h"
 
@@ -148,22 +147,15 @@ private:
 
   void stateProgram() {
     const Graph &graph = workload.graph;
-    if (workload.target.isDump)
-      assume("The layouts and collectives are those that " + workload.target.framework +
-             " would choose, with full_batch=True and enable_alltoall=False. Traffic within an op, "
-             "such as a convolution's borders, is left out.");
-    else
-      assume("The collectives are those of the lowered program, counted as rings.");
+    assume(workload.target.notation->collectives);
     assume(Twine("Peak memory follows the program's order, with ") +
-           (workload.target.isDump ? "a buffer for each result but a reshape's."
-                                   : "elementwise ops fused into their readers.") +
+           (!workload.target.fusesOps ? "a buffer for each result but a reshape's."
+                                      : "elementwise ops fused into their readers.") +
            " It leaves out the scratch space of kernels and collectives, and fragmentation.");
-    if (llvm::any_of(graph.getNodes(), [&](const Node &node) {
-          const ms::Primitive *primitive = workload.target.describe(node);
-          return primitive && primitive->isOpaque;
-        }))
-      advise("The dump does not hold the bodies of its Morph ops. Their collectives and work are "
-             "missing here, so the figures may be far too low.");
+    for (const Node &node : graph.getNodes())
+      if (StringRef gap = workload.target.findUnknownCost(node);
+          !gap.empty() && !llvm::is_contained(document.advice, gap))
+        advise(gap);
     if (workload.numStages < workload.getNumRanks())
       assume("The stages are not known, so all of the model is counted in the first.");
     if (getEntryFunctions(graph.getEntry()->getParentOfType<ModuleOp>()).size() > 1)

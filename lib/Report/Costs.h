@@ -3,7 +3,7 @@
 
 // The one analysis behind every form of the report.
 
-#include "Cost/Step.h"
+#include "Cost/Program/Step.h"
 #include "Report/Transfers.h"
 
 namespace shardopt {

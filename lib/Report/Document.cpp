@@ -2,9 +2,9 @@
 
 #include "Report/Document.h"
 
-#include "Checks/Narrator.h"
-#include "Support/SourceFrames.h"
+#include "Diagnostics/SourceFrames.h"
 #include "Support/Wording.h"
+#include "Verify/Global/Narrator.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

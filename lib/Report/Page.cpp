@@ -1,7 +1,7 @@
 // The report as one HTML file: fixed markup, style and script (see Page/), and all else as data.
 
-#include "Checks/Narrator.h"
 #include "Report/Document.h"
+#include "Verify/Global/Narrator.h"
 
 #include <set>
 

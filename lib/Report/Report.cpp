@@ -1,6 +1,6 @@
 #include "Report/Report.h"
 
-#include "Cost/ModuleSettings.h"
+#include "Cost/Program/ModuleSettings.h"
 #include "Report/Document.h"
 
 #include "llvm/Support/FormatVariadic.h"
@@ -57,13 +57,14 @@ static void writeProgram(Program &program, const Settings &settings, ReportForma
     printPage(document, costs, out);
 }
 
-LogicalResult writeReport(ModuleOp module, ReportFormat format, raw_ostream &out) {
+LogicalResult writeReport(ModuleAnalysis &analysis, ReportFormat format, raw_ostream &out) {
   FindingList findings;
-  Settings settings = loadSettings(module, findings);
-  if (FunctionOpInterface entry = findSubject(module, findings))
-    if (std::unique_ptr<Program> program = Program::analyze(entry, findings);
-        program && !findings.hasErrors())
-      writeProgram(*program, settings, format, findings, out);
+  Settings settings = loadSettings(analysis.module, findings);
+  FunctionOpInterface entry = findSubject(analysis.module, findings);
+  analysis.forEachProgram(findings, [&](Program &program) {
+    if (program.getGraph().getEntry() == entry && !findings.hasErrors())
+      writeProgram(program, settings, format, findings, out);
+  });
   return findings.emit();
 }
 

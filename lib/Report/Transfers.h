@@ -1,8 +1,8 @@
 #ifndef SHARDOPT_REPORT_TRANSFERS_H
 #define SHARDOPT_REPORT_TRANSFERS_H
 
-#include "Cost/Workload.h"
-#include "Schedule/Cluster.h"
+#include "Cost/Program/Workload.h"
+#include "Cost/Schedule/Cluster.h"
 
 namespace shardopt {
 
@@ -28,17 +28,8 @@ struct Transfer {
   }
 };
 
-/// Those of the lowered program, or for a dump those that MindSpore inserts.
+/// Those of the lowered program, or those that a target which partitions it inserts.
 std::vector<Transfer> findTransfers(const Workload &workload, FindingList &findings);
-
-struct Gather {
-  Cuts axes;
-  /// What a device puts in, as a share of its part under the first layout.
-  double share;
-};
-
-/// The all-gathers with which MindSpore changes a layout when `enable_alltoall` is off.
-llvm::SmallVector<Gather> planRedistribution(const Layout &from, const Layout &to);
 
 } // namespace shardopt
 

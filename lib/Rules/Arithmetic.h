@@ -74,6 +74,7 @@ unsigned getCountedDim(mlir::Operation *position);
 /// factors of its rule. Its arguments are the elements of the operands. Null for any other op.
 mlir::Block *getElementBody(mlir::Operation *op);
 
+unsigned chooseByCondition(mlir::Operation *branch, int64_t condition);
 bool isBranch(mlir::Operation *op);
 /// The region that a branch runs when its one operand has this value.
 unsigned getChosenRegion(mlir::Operation *branch, int64_t selector);

@@ -70,8 +70,8 @@ LogicalResult localize(LocalOp &local) {
     return localizeByCloning(local);
   if (auto described = dyn_cast<FactorRuleOpInterface>(local.getOp()))
     return described.localize(local);
-  const OpRule *rule = RuleTable::get().find(local.getOp());
-  return rule && rule->localize ? rule->localize(local) : localizeByCloning(local);
+  const OpRule &rule = RuleTable::get().find(local.getOp());
+  return rule.localize ? rule.localize(local) : localizeByCloning(local);
 }
 
 } // namespace shardopt

@@ -7,43 +7,49 @@ using namespace mlir;
 
 namespace shardopt {
 
-const RuleTable &RuleTable::get() {
-  static const RuleTable table = [] {
+RuleTable &RuleTable::get() {
+  static RuleTable table = [] {
     RuleTable rules;
     addLinalgRules(rules);
     addScalarRules(rules);
     addShardRules(rules);
-    addMindSporeRules(rules);
-    addStableHLORules(rules);
     addTensorRules(rules);
     return rules;
   }();
   return table;
 }
 
-void RuleTable::add(ArrayRef<StringRef> opNames, const OpRule &rule) {
+void RuleTable::add(ArrayRef<StringRef> opNames, OpRule rule, Arithmetic arithmetic) {
+  rule.arithmetic = arithmetic;
   for (StringRef name : opNames)
     byName[name] = rule;
+}
+
+void RuleTable::addAll(StringRef dialect, StringRef mnemonics, const OpRule &rule,
+                       Arithmetic arithmetic) {
+  for (StringRef mnemonic : llvm::split(mnemonics, ' '))
+    add({(dialect + "." + mnemonic).str()}, rule, arithmetic);
 }
 
 void RuleTable::addFamily(bool (*matches)(Operation *), OpRule rule) {
   families.emplace_back(matches, std::move(rule));
 }
 
-const OpRule *RuleTable::find(Operation *op) const {
+const OpRule &RuleTable::find(Operation *op) const {
   if (auto entry = byName.find(op->getName().getStringRef()); entry != byName.end())
-    return &entry->second;
+    return entry->second;
   for (const auto &[matches, rule] : families)
     if (matches(op))
-      return &rule;
-  return nullptr;
+      return rule;
+  static const OpRule none;
+  return none;
 }
 
 std::optional<FactorRule> getOwnRule(Operation *op) {
   if (auto described = dyn_cast<FactorRuleOpInterface>(op))
     return described.getFactorRule();
-  const OpRule *rule = RuleTable::get().find(op);
-  return rule && rule->describe ? rule->describe(op) : std::nullopt;
+  const OpRule &rule = RuleTable::get().find(op);
+  return rule.describe ? rule.describe(op) : std::nullopt;
 }
 
 std::optional<FactorRule> getFactorRule(Operation *op) {
@@ -53,8 +59,8 @@ std::optional<FactorRule> getFactorRule(Operation *op) {
 }
 
 std::optional<RegionFlow> getRegionFlow(Operation *op) {
-  const OpRule *rule = RuleTable::get().find(op);
-  return rule && rule->describeFlow ? rule->describeFlow(op) : std::nullopt;
+  const OpRule &rule = RuleTable::get().find(op);
+  return rule.describeFlow ? rule.describeFlow(op) : std::nullopt;
 }
 
 /// Only the global tensor has factors. The local one is whole as far as layouts go.
@@ -71,13 +77,13 @@ void addShardRules(RuleTable &table) {
             {.describe = describeBorder});
   table.add({ManualOp::getOperationName()},
             {.describe = [](Operation *op) { return FactorRule(op); }});
-  table.add(
-      {CopyOp::getOperationName(), ConstraintOp::getOperationName(), ReshardOp::getOperationName()},
-      {.describe = [](Operation *op) {
-        FactorRule rule = FactorRule::elementwise(op);
-        rule.linearOperands = {1};
-        return rule;
-      }});
+  OpRule identity{.describe = [](Operation *op) {
+    FactorRule rule = FactorRule::elementwise(op);
+    rule.linearOperands = {1};
+    return rule;
+  }};
+  table.add({CopyOp::getOperationName()}, identity, Arithmetic::Copy);
+  table.add({ConstraintOp::getOperationName(), ReshardOp::getOperationName()}, identity);
 }
 
 } // namespace shardopt

@@ -1,9 +1,11 @@
 #ifndef SHARDOPT_RULES_RULETABLE_H
 #define SHARDOPT_RULES_RULETABLE_H
 
-// What is known about other dialects' ops. It is keyed by name, because StableHLO's and MindSpore's
-// ops are not registered and so cannot carry an interface.
+// One rule for each op of another dialect: its factors, its arithmetic, its flow and its local
+// form. The table is keyed by name, because a framework's ops are not registered and so cannot
+// carry an interface.
 
+#include "Rules/Arithmetic.h"
 #include "Rules/RegionFlow.h"
 #include "shardopt/Rules/LocalOp.h"
 
@@ -19,17 +21,33 @@ struct OpRule {
   std::function<std::optional<RegionFlow>(mlir::Operation *)> describeFlow = {};
   /// Builds the op for one device, if cloning it with local types is not enough.
   std::function<mlir::LogicalResult(LocalOp &)> localize = {};
+
+  /// What it does to values, and the details that some kinds need; see Arithmetic.h.
+  Arithmetic arithmetic = Arithmetic::Other;
+  /// For `Equal`, which stands for every comparison: a word that ends in eq, ne, lt, le, gt or ge.
+  llvm::StringRef (*getPredicate)(mlir::Operation *) = nullptr;
+  unsigned (*getCountedDim)(mlir::Operation *) = nullptr;
+  /// For a branch, the region that runs when its one operand has this value.
+  unsigned (*chooseRegion)(mlir::Operation *, int64_t) = nullptr;
+  /// For an op that may fill its result with one scalar; see Constants.h.
+  mlir::Attribute (*getUniformValue)(mlir::Value) = nullptr;
 };
 
 class RuleTable {
 public:
-  static const RuleTable &get();
+  /// It starts with the rules of upstream's dialects. Frameworks add theirs before any analysis.
+  static RuleTable &get();
 
-  void add(llvm::ArrayRef<llvm::StringRef> opNames, const OpRule &rule);
+  void add(llvm::ArrayRef<llvm::StringRef> opNames, OpRule rule,
+           Arithmetic arithmetic = Arithmetic::Other);
+  /// `mnemonics` are separated by spaces.
+  void addAll(llvm::StringRef dialect, llvm::StringRef mnemonics, const OpRule &rule,
+              Arithmetic arithmetic = Arithmetic::Other);
   /// For every op without an entry of its own that `matches`.
   void addFamily(bool (*matches)(mlir::Operation *), OpRule rule);
 
-  const OpRule *find(mlir::Operation *op) const;
+  /// Every field is empty for an op that has no rule.
+  const OpRule &find(mlir::Operation *op) const;
 
 private:
   llvm::StringMap<OpRule> byName;
@@ -40,8 +58,6 @@ private:
 void addLinalgRules(RuleTable &table);
 void addScalarRules(RuleTable &table);
 void addShardRules(RuleTable &table);
-void addMindSporeRules(RuleTable &table);
-void addStableHLORules(RuleTable &table);
 void addTensorRules(RuleTable &table);
 
 } // namespace shardopt

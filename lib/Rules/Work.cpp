@@ -1,7 +1,5 @@
 #include "Rules/Work.h"
 
-#include "Dialect/MindSpore/MindSporeDialect.h"
-
 #include "mlir/IR/TypeUtilities.h"
 
 using namespace mlir;
@@ -22,10 +20,10 @@ std::optional<double> countProductFlops(Operation *op, const FactorRule &rule,
   auto getElements = [&](unsigned tensor) {
     return layouts[tensor].getLocalElements(rule.getTensor(tensor).shape);
   };
-  if (rule.results.size() > 1) {
-    auto keys = static_cast<double>(ms::countAttendedKeys(op));
-    return keys > 0 ? std::optional(4 * getElements(0) * keys) : std::nullopt;
-  }
+  if (rule.flopsPerElement > 0)
+    return getElements(0) * static_cast<double>(rule.flopsPerElement);
+  if (rule.results.size() > 1)
+    return std::nullopt;
 
   auto isInResult = [&](FactorId factor) { return hasFactor(rule.results.front(), factor); };
   auto isContracted = [&](FactorId factor) {
@@ -41,29 +39,16 @@ std::optional<double> countProductFlops(Operation *op, const FactorRule &rule,
   const TensorRule &second = rule.operands[1];
   double depth = 1;
   for (auto [dim, size] : llvm::zip_equal(second.dims, layouts[1].getLocalShape(second.shape))) {
-    bool isChosen = llvm::any_of(dim.factors, [&](FactorId factor) {
-      return ms::isPrimitive(op) && rule.factors[factor].kind == FactorKind::Reduced &&
-             !isContracted(factor);
-    });
+    bool isChosen =
+        llvm::any_of(dim.factors, [&](FactorId id) { return rule.factors[id].isChoice; });
     if (size != kDynamicSize && !isChosen && llvm::none_of(dim.factors, isInResult))
       depth *= static_cast<double>(size);
   }
   return 2 * depth * getElements(rule.operands.size());
 }
 
-/// The rules of primitives do not say so, because MindSpore lets no pending sum pass them.
-static bool isLinearPrimitive(Operation *op) {
-  static constexpr StringLiteral kNames[] = {
-      "Add",        "AddExt",     "AddN",         "BiasAdd",  "BroadcastTo", "Cast",
-      "Concat",     "ExpandDims", "Identity",     "MeanExt",  "Muls",        "Neg",
-      "ReduceMean", "ReduceSum",  "Slice",        "SliceExt", "Split",       "SplitWithSize",
-      "Squeeze",    "Stack",      "StridedSlice", "Sub",      "SubExt",      "SumExt",
-      "Tile",       "Transpose",  "TransposeView"};
-  return ms::isPrimitive(op) && llvm::is_contained(kNames, op->getName().stripDialect());
-}
-
 uint64_t findSavedOperands(Operation *op, const FactorRule &rule, uint64_t active) {
-  if (active == 0 || isLinearPrimitive(op))
+  if (active == 0 || rule.hasConstantDerivative)
     return 0;
   for (uint64_t linear : rule.linearOperands)
     if ((active & ~linear) == 0)

@@ -18,11 +18,6 @@ uint64_t findSavedOperands(mlir::Operation *op, const FactorRule &rule, uint64_t
 /// Whether the op carries the elements of its result, so that they take up memory.
 bool holdsLiteral(mlir::Operation *op);
 
-namespace ms {
-/// For fused attention, how many keys each query meets. Zero for any other op.
-int64_t countAttendedKeys(mlir::Operation *op);
-} // namespace ms
-
 } // namespace shardopt
 
 #endif // SHARDOPT_RULES_WORK_H

@@ -1,1 +1,1 @@
-shardopt_library(ShardOptSearch NO_IR LINK ShardOptConfig ShardOptSchedule UPSTREAM LLVMSupport)
+shardopt_library(ShardOptSearch NO_IR LINK ShardOptModelCost)

@@ -1,8 +1,8 @@
 #ifndef SHARDOPT_SEARCH_RANKING_H
 #define SHARDOPT_SEARCH_RANKING_H
 
+#include "Cost/Model/Estimate.h"
 #include "Search/Block.h"
-#include "Search/Estimate.h"
 
 namespace shardopt::search {
 

@@ -4,7 +4,7 @@
 // Ranks the degrees that a config could use; see docs/search.md.
 
 #include "Config/Config.h"
-#include "Schedule/Cluster.h"
+#include "Cost/Schedule/Cluster.h"
 
 namespace shardopt {
 

@@ -4,6 +4,7 @@
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 
 using namespace llvm;
 
@@ -53,6 +54,17 @@ std::vector<std::string> findNearest(StringRef name, ArrayRef<std::string> names
   for (auto &entry : ArrayRef(ranked).take_front(limit))
     nearest.push_back(entry.second.str());
   return nearest;
+}
+
+std::string toPythonTuple(ArrayRef<std::string> items) {
+  return "(" + join(items, ", ") + (items.size() == 1 ? ",)" : ")");
+}
+
+std::string toPythonNames(ArrayRef<std::string> names, StringRef none) {
+  auto strings = map_to_vector(names, [](StringRef name) -> std::string {
+    return formatv("{0}", json::Value(json::isUTF8(name) ? name.str() : json::fixUTF8(name)));
+  });
+  return names.empty() ? none.str() : names.size() == 1 ? strings.front() : toPythonTuple(strings);
 }
 
 } // namespace shardopt

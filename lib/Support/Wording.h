@@ -30,6 +30,10 @@ std::string formatShape(llvm::ArrayRef<int64_t> shape);
 std::vector<std::string> findNearest(llvm::StringRef name, llvm::ArrayRef<std::string> names,
                                      size_t limit = 1);
 
+std::string toPythonTuple(llvm::ArrayRef<std::string> items);
+/// `none` for no name, a string for one, and a tuple of strings for several.
+std::string toPythonNames(llvm::ArrayRef<std::string> names, llvm::StringRef none = "None");
+
 } // namespace shardopt
 
 #endif // SHARDOPT_SUPPORT_WORDING_H

@@ -1,11 +1,12 @@
 #include "Transforms/ApplyPlan.h"
 
+#include "Diagnostics/SourceFrames.h"
 #include "Plan/PlanMatcher.h"
-#include "Support/SourceFrames.h"
 #include "Support/Wording.h"
 #include "Transforms/Cells.h"
 #include "shardopt/Dialect/Shard.h"
 
+#include "Analysis/Target.h"
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/TypeUtilities.h"
 
@@ -31,7 +32,7 @@ public:
               MessageLog &log)
       : plan(plan), entries(entries), mesh(mesh), log(log), matcher(plan, log),
         builder(mesh.getContext()), module(entries.front()->getParentOfType<ModuleOp>()),
-        dump(isDump(module)) {
+        target(Target::of(module)) {
     for (FunctionOpInterface entry : entries)
       for (BlockArgument value : entry.getArguments())
         arguments.push_back({value, getArgumentName(entry, value.getArgNumber()),
@@ -73,7 +74,8 @@ private:
       setLayout(*argument, entry);
       if (!entry)
         continue;
-      bool isBatched = argument->getType() && argument->getType().getRank() > 0 && !dump;
+      bool isBatched =
+          argument->getType() && argument->getType().getRank() > 0 && !target->hasCutMicroBatches;
       if (entry->batchDim.value_or(-1) >= 0)
         setNumber(*argument, names::kBatchDim, *entry->batchDim, *entry, "batch dimension");
       else if (!entry->batchDim && isBatched && !argument->has(names::kBatchDim))
@@ -87,7 +89,7 @@ private:
   }
 
   void applyParameters() {
-    bool programMarks = dump || llvm::any_of(arguments, [](auto &argument) {
+    bool programMarks = target->marksParameters || llvm::any_of(arguments, [](auto &argument) {
                           return argument.has(names::kParameter);
                         });
     SmallVector<Argument *> candidates;
@@ -107,11 +109,11 @@ private:
         subjects.push_back({name, 0, /*needsStage=*/false});
 
     for (auto [argument, assignment] : llvm::zip(candidates, matcher.matchParameters(subjects))) {
-      // A dump says for itself what its parameters are.
-      bool isMentioned = !dump && (assignment.layout || !assignment.stages.empty());
+      bool isMentioned =
+          !target->marksParameters && (assignment.layout || !assignment.stages.empty());
       if (isMentioned || isParameter(*argument, programMarks))
         argument->attributes.set(names::kParameter, builder.getUnitAttr());
-      bool followsStrategies = dump && argument->has(names::kParameter);
+      bool followsStrategies = target->partitionsItself && argument->has(names::kParameter);
       if (assignment.layout || !(followsStrategies || assignment.isAtFault))
         setLayout(*argument, assignment.layout);
       if (!assignment.stages.empty())
@@ -216,7 +218,7 @@ private:
   PlanMatcher matcher;
   Builder builder;
   ModuleOp module;
-  bool dump;
+  std::unique_ptr<Target> target;
   std::vector<Argument> arguments;
   DenseSet<const PlanEntry *> reported;
 };
@@ -236,18 +238,6 @@ bool seemsParameter(FunctionOpInterface function, unsigned index, bool programMa
   return name.getValue().contains('.') ||
          (isa<FloatType>(getElementTypeOrSelf(function.getArgument(index))) &&
           (inputsAreKnown || index > 0));
-}
-
-bool isDump(ModuleOp module) {
-  auto target = module->getAttrOfType<StringAttr>(names::kTarget);
-  if (!target || !target.getValue().starts_with("mindspore"))
-    return false;
-  return module
-      .walk([](Operation *op) {
-        return op->getName().getDialectNamespace() == "ms" ? WalkResult::interrupt()
-                                                           : WalkResult::advance();
-      })
-      .wasInterrupted();
 }
 
 void applyPlan(const Plan &plan, ArrayRef<FunctionOpInterface> entries, FlatSymbolRefAttr mesh,

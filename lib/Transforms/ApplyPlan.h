@@ -19,9 +19,6 @@ std::string getArgumentName(mlir::FunctionOpInterface function, unsigned index);
 bool seemsParameter(mlir::FunctionOpInterface function, unsigned index, bool programMarks,
                     bool inputsAreKnown);
 
-/// Whether a framework that has its own layouts and micro-batches wrote `module`.
-bool isDump(mlir::ModuleOp module);
-
 } // namespace shardopt
 
 #endif // SHARDOPT_TRANSFORMS_APPLYPLAN_H

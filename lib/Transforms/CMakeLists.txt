@@ -1,1 +1,1 @@
-shardopt_library(ShardOptTransforms LINK ShardOptChecks ShardOptPlan)
+shardopt_library(ShardOptTransforms LINK ShardOptVerify ShardOptPlan)

@@ -1,8 +1,8 @@
 #include "Transforms/Configure.h"
 
 #include "Analysis/Target.h"
-#include "Cost/ModuleSettings.h"
-#include "Support/SourceFrames.h"
+#include "Cost/Program/ModuleSettings.h"
+#include "Diagnostics/SourceFrames.h"
 #include "Support/Wording.h"
 #include "Transforms/ApplyPlan.h"
 
@@ -109,7 +109,8 @@ private:
     }
     // Naming the framework alone leaves a dump the release that wrote it.
     auto own = module->getAttrOfType<StringAttr>(names::kTarget);
-    if (!own || !own.getValue().starts_with(configuration.target + "@") || !isDump(module))
+    if (!own || !own.getValue().starts_with(configuration.target + "@") ||
+        !Target::of(module)->partitionsItself)
       module->setAttr(names::kTarget, StringAttr::get(context, configuration.target));
   }
 
@@ -253,8 +254,8 @@ private:
   void checkAgreement(PipelineAttr own, const PlanPipeline &planned, FunctionOpInterface entry) {
     int64_t count = planned.microBatches.value_or(own.getMicroBatches());
     bool axisFits = own.getAxis() == planned.axis || !meshOp.getMesh().findAxis(own.getAxis());
-    bool countFits =
-        count == own.getMicroBatches() || (own.getMicroBatches() == 1 && !isDump(module));
+    bool countFits = count == own.getMicroBatches() ||
+                     (own.getMicroBatches() == 1 && !Target::of(module)->hasCutMicroBatches);
     entry->setAttr(names::kPipeline, PipelineAttr::get(context, own.getMesh(),
                                                        axisFits ? planned.axis : own.getAxis(),
                                                        countFits ? count : own.getMicroBatches()));

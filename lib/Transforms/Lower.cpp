@@ -1,10 +1,10 @@
 #include "Transforms/Lower.h"
 
-#include "Checks/Verifier.h"
 #include "Dialect/Collectives.h"
-#include "States/Check.h"
 #include "Transforms/Inspection.h"
 #include "Transforms/Pipeline.h"
+#include "Verify/Global/Verifier.h"
+#include "Verify/PerDevice/Check.h"
 #include "shardopt/Rules/LocalOp.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -211,7 +211,8 @@ void inspectLowering(Program &program, FindingList &findings, CauseListener &lis
     visit(static_cast<int64_t>(coordinate), *stage);
 }
 
-static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool verifies) {
+static LogicalResult lower(ModuleAnalysis &analysis, LoweringObserver observer, bool verifies) {
+  ModuleOp module = analysis.module;
   loadLocalDialects(module);
   FindingList findings;
   SymbolTable symbols(module);
@@ -219,7 +220,7 @@ static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool veri
   DenseSet<Operation *> inlined;
   bool hasPerDeviceCode = hasPerDeviceFunction(module);
   reportUnreadFunctions(module, findings);
-  forEachProgram(module, findings, [&](Program &program) {
+  analysis.forEachProgram(findings, [&](Program &program) {
     hasPerDeviceCode |= program.getGraph().mayHaveManualOps();
     if (verifies)
       verifyProgram(program, findings, {.assumesPropagation = true});
@@ -233,6 +234,8 @@ static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool veri
     checkCollectives(module, findings);
   if (failed(findings.emit()))
     return failure();
+  analysis.invalidate();
+  analysis.isLowered = true;
   for (LoweredEntry &entry : entries) {
     OpBuilder builder(entry.global);
     for (OwningOpRef<FunctionOpInterface> &stage : entry.stages)
@@ -245,9 +248,12 @@ static LogicalResult lower(ModuleOp module, LoweringObserver observer, bool veri
 }
 
 LogicalResult lowerModule(ModuleOp module, LoweringObserver observer) {
-  return lower(module, observer, /*verifies=*/false);
+  ModuleAnalysis analysis(module);
+  return lower(analysis, observer, /*verifies=*/false);
 }
 
-LogicalResult verifyAndLowerModule(ModuleOp module) { return lower(module, {}, /*verifies=*/true); }
+LogicalResult verifyAndLowerModule(ModuleAnalysis &analysis) {
+  return lower(analysis, {}, /*verifies=*/true);
+}
 
 } // namespace shardopt

@@ -7,6 +7,8 @@
 
 namespace shardopt {
 
+class ModuleAnalysis;
+
 /// What a device computes in place of a result of a global op.
 struct LoweredValue {
   mlir::Value global, local;
@@ -27,7 +29,7 @@ using LoweringObserver = llvm::function_ref<void(mlir::OpBuilder &, const Lowere
 mlir::LogicalResult lowerModule(mlir::ModuleOp module, LoweringObserver observer = {});
 
 /// Verifies and then lowers, on one analysis.
-mlir::LogicalResult verifyAndLowerModule(mlir::ModuleOp module);
+mlir::LogicalResult verifyAndLowerModule(ModuleAnalysis &analysis);
 
 } // namespace shardopt
 

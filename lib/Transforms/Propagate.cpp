@@ -70,7 +70,9 @@ static void writeLayouts(Program &program, SiteEditor &editor) {
   }
 }
 
-LogicalResult propagateModule(ModuleOp module) {
+LogicalResult propagateModule(ModuleAnalysis &analysis) {
+  ModuleOp module = analysis.module;
+  analysis.isPropagated = true;
   const VerifyOptions options{.assumesPropagation = true};
   // The strategies decide their axes, so the layouts are found again once they are written.
   for (bool wroteStrategies : {false, true}) {
@@ -78,7 +80,7 @@ LogicalResult propagateModule(ModuleOp module) {
     FindingList findings;
     bool lacksMesh = false;
     reportUnreadFunctions(module, findings);
-    forEachProgram(module, findings, [&](Program &program) {
+    analysis.forEachProgram(findings, [&](Program &program) {
       if (!wroteStrategies)
         checkLayouts(program, findings, options);
       lacksMesh |= !program.getDevices().op;
@@ -90,16 +92,18 @@ LogicalResult propagateModule(ModuleOp module) {
       writeLayouts(program, layouts);
     });
     if (findings.hasErrors())
-      return verifyModule(module, options);
+      return verifyModule(analysis, options);
     if (lacksMesh)
       return Finding::error("no-mesh", module.getLoc(),
                             "there is no mesh to lay the program out on")
           .withFix("pass --devices=N or a --plan with a mesh, or declare a shard.mesh")
           .emit();
-    if (wroteStrategies || !strategies.commit()) {
+    bool isLast = wroteStrategies || !strategies.commit();
+    if (isLast)
       layouts.commit();
+    analysis.invalidate();
+    if (isLast)
       break;
-    }
   }
   return success();
 }

@@ -1,7 +1,7 @@
 #include "Transforms/Repair.h"
 
-#include "Checks/Verifier.h"
 #include "Transforms/SiteEditor.h"
+#include "Verify/Global/Verifier.h"
 
 using namespace mlir;
 
@@ -10,12 +10,12 @@ namespace shardopt {
 /// One repair can uncover the need for another, but hardly this many times over.
 static constexpr unsigned kMaxRounds = 16;
 
-LogicalResult repairModule(ModuleOp module, RepairScope scope) {
+LogicalResult repairModule(ModuleAnalysis &analysis, RepairScope scope) {
   FindingList reports;
   for (unsigned round = 0; round < kMaxRounds; ++round) {
     SiteEditor editor;
     FindingList findings;
-    bool isComplete = forEachProgram(module, findings, [&](Program &program) {
+    bool isComplete = analysis.forEachProgram(findings, [&](Program &program) {
       std::vector<Repair> repairs;
       FindingList ignored;
       (scope == RepairScope::Borders ? checkBorders : verifyProgram)(program, ignored,
@@ -36,6 +36,7 @@ LogicalResult repairModule(ModuleOp module, RepairScope scope) {
       return findings.emit();
     if (!editor.commit())
       break;
+    analysis.invalidate();
   }
   return reports.emit();
 }

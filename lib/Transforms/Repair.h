@@ -1,7 +1,7 @@
 #ifndef SHARDOPT_TRANSFORMS_REPAIR_H
 #define SHARDOPT_TRANSFORMS_REPAIR_H
 
-#include "mlir/IR/BuiltinOps.h"
+#include "Analysis/Program.h"
 
 namespace shardopt {
 
@@ -9,7 +9,7 @@ enum class RepairScope : uint8_t { Borders, Everything };
 
 /// Makes the repairs that the verifier offers, until it offers none, and reports each. What cannot
 /// be repaired is left for the verifier to report. Fails only if the program cannot be analysed.
-mlir::LogicalResult repairModule(mlir::ModuleOp module, RepairScope scope);
+mlir::LogicalResult repairModule(ModuleAnalysis &analysis, RepairScope scope);
 
 } // namespace shardopt
 

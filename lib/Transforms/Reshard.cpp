@@ -1,8 +1,8 @@
 #include "Transforms/Reshard.h"
 
+#include "Diagnostics/Finding.h"
 #include "Dialect/Collectives.h"
 #include "Layout/ReshardPlan.h"
-#include "Support/Finding.h"
 #include "Support/Wording.h"
 
 using namespace mlir;

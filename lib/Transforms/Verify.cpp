@@ -1,8 +1,8 @@
 #include "Transforms/Verify.h"
 
-#include "States/Check.h"
 #include "Transforms/Inspection.h"
 #include "Transforms/Pipeline.h"
+#include "Verify/PerDevice/Check.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -44,15 +44,16 @@ static void reportRefusals(Program &program, FindingList &findings) {
   }
 }
 
-LogicalResult verifyModule(ModuleOp module, const VerifyOptions &options) {
+LogicalResult verifyModule(ModuleAnalysis &analysis, const VerifyOptions &options) {
+  ModuleOp module = analysis.module;
   FindingList findings;
   reportUnreadFunctions(module, findings);
   bool hasPerDeviceCode = hasPerDeviceFunction(module);
-  forEachProgram(module, findings, [&](Program &program) {
+  analysis.forEachProgram(findings, [&](Program &program) {
     verifyProgram(program, findings, options);
     // A dump is run by its framework. Lowering needs the other faults mended first.
-    if (options.checksLowering && program.getDevices().op && !program.getTarget().isDump &&
-        !findings.hasErrors())
+    if (options.checksLowering && program.getDevices().op &&
+        !program.getTarget().partitionsItself && !findings.hasErrors())
       reportRefusals(program, findings);
     hasPerDeviceCode |= program.getGraph().mayHaveManualOps();
   });

@@ -1,12 +1,12 @@
 #ifndef SHARDOPT_TRANSFORMS_VERIFY_H
 #define SHARDOPT_TRANSFORMS_VERIFY_H
 
-#include "Checks/Verifier.h"
+#include "Verify/Global/Verifier.h"
 
 namespace shardopt {
 
 /// Verifies each entry function and emits the findings, with all that `--lower` would add.
-mlir::LogicalResult verifyModule(mlir::ModuleOp module, const VerifyOptions &options = {});
+mlir::LogicalResult verifyModule(ModuleAnalysis &analysis, const VerifyOptions &options = {});
 
 } // namespace shardopt
 

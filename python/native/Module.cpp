@@ -20,11 +20,17 @@ static nb::tuple toPython(const ShardOptDiagnostic *diagnostic) {
   for (size_t index = 0; index < shardOptDiagnosticGetNumNotes(diagnostic); ++index)
     notes.append(nb::make_tuple(nb::bytes(shardOptDiagnosticGetNote(diagnostic, index)),
                                 toPython(shardOptDiagnosticGetNotePosition(diagnostic, index))));
+  nb::list edits;
+  while (const ShardOptEdit *edit = shardOptDiagnosticGetEdit(diagnostic, edits.size()))
+    edits.append(nb::make_tuple(
+        nb::bytes(shardOptEditGetKind(edit)), nb::bytes(shardOptEditGetSubject(edit)),
+        nb::bytes(shardOptEditGetBefore(edit)), nb::bytes(shardOptEditGetAfter(edit)),
+        shardOptEditIsApplied(edit), toPython(shardOptEditGetPosition(edit))));
   return nb::make_tuple(static_cast<int>(shardOptDiagnosticGetSeverity(diagnostic)),
                         nb::bytes(shardOptDiagnosticGetRule(diagnostic)),
                         nb::bytes(shardOptDiagnosticGetMessage(diagnostic)),
                         nb::bytes(shardOptDiagnosticGetFix(diagnostic)),
-                        toPython(shardOptDiagnosticGetPosition(diagnostic)), notes);
+                        toPython(shardOptDiagnosticGetPosition(diagnostic)), notes, edits);
 }
 
 using OwnedDiagnostic = std::unique_ptr<ShardOptDiagnostic, decltype(&shardOptDiagnosticDestroy)>;
@@ -34,13 +40,19 @@ static OwnedDiagnostic makeDiagnostic(nb::handle raw) {
       shardOptDiagnosticCreate(static_cast<ShardOptSeverity>(nb::cast<int>(raw[0])),
                                getText(raw[1]), getText(raw[2]), getText(raw[3])),
       shardOptDiagnosticDestroy);
-  nb::object at = raw[4], notes = raw[5];
+  nb::object at = raw[4], notes = raw[5], edits = raw[6];
   shardOptDiagnosticSetPosition(diagnostic.get(), getText(at[0]), nb::cast<unsigned>(at[1]),
                                 nb::cast<unsigned>(at[2]), getText(at[3]));
   for (nb::handle note : notes) {
     at = note[1];
     shardOptDiagnosticAddNote(diagnostic.get(), getText(note[0]), getText(at[0]),
                               nb::cast<unsigned>(at[1]), nb::cast<unsigned>(at[2]));
+  }
+  for (nb::handle edit : edits) {
+    at = edit[5];
+    shardOptDiagnosticAddEdit(diagnostic.get(), getText(edit[0]), getText(edit[1]),
+                              getText(edit[2]), getText(edit[3]), nb::cast<bool>(edit[4]),
+                              getText(at[0]), nb::cast<unsigned>(at[1]), nb::cast<unsigned>(at[2]));
   }
   return diagnostic;
 }

@@ -7,7 +7,7 @@ import importlib
 from types import ModuleType
 
 from . import _native, checkpoint
-from ._diagnostics import Diagnostic, Note, format_diagnostics, rules
+from ._diagnostics import Diagnostic, Edit, Note, format_diagnostics, rules
 from ._options import Plan
 from ._result import Module, Result, ShardOptError
 from ._steps import (
@@ -28,6 +28,7 @@ __version__ = _native.version
 
 __all__ = [
     "Diagnostic",
+    "Edit",
     "Module",
     "Note",
     "Options",

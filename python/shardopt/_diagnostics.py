@@ -26,6 +26,21 @@ class Note:
 
 
 @dataclass(frozen=True)
+class Edit:
+    """One change that a fix asks for. Values are spelt as the user writes them."""
+
+    kind: str
+    subject: str
+    before: str | None = None
+    after: str | None = None
+    # Whether the output of `fix` has the change.
+    applied: bool = False
+    file: str | None = None
+    line: int | None = None
+    column: int | None = None
+
+
+@dataclass(frozen=True)
 class Diagnostic:
     """One finding, with the fields of `--diagnostics=json`. Columns count bytes, from 1."""
 
@@ -39,6 +54,7 @@ class Diagnostic:
     fix: str | None = None
     # The text of the line, where `file` may not be there to read.
     quote: str | None = field(default=None, repr=False, compare=False)
+    edits: tuple[Edit, ...] = ()
 
     def __str__(self) -> str:
         return format_diagnostics([self]).rstrip("\n")
@@ -65,7 +81,7 @@ def _decode(text: bytes) -> str:
     return text.decode(errors="replace")
 
 
-def _to_raw_position(at: Diagnostic | Note, quote: str | None = None) -> _native.RawPosition:
+def _to_raw_position(at: Diagnostic | Note | Edit, quote: str | None = None) -> _native.RawPosition:
     return os.fsencode(at.file or ""), at.line or 0, at.column or 0, _encode(quote)
 
 
@@ -77,7 +93,18 @@ def _to_raw(diagnostic: Diagnostic) -> _native.RawDiagnostic:
         _encode(diagnostic.fix),
         _to_raw_position(diagnostic, diagnostic.quote),
         [(_encode(note.message), _to_raw_position(note)) for note in diagnostic.notes],
+        [_to_raw_edit(edit) for edit in diagnostic.edits],
     )
+
+
+def _to_raw_edit(edit: Edit) -> _native.RawEdit:
+    kind, subject, before, after = map(_encode, (edit.kind, edit.subject, edit.before, edit.after))
+    return kind, subject, before, after, edit.applied, _to_raw_position(edit)
+
+
+def _from_raw_edit(raw: _native.RawEdit) -> Edit:
+    kind, subject, before, after = map(_decode, raw[:4])
+    return Edit(kind, subject, before or None, after or None, raw[4], *_from_raw_position(raw[5]))
 
 
 def _from_raw_position(raw: _native.RawPosition) -> tuple[str | None, int | None, int | None]:
@@ -85,7 +112,7 @@ def _from_raw_position(raw: _native.RawPosition) -> tuple[str | None, int | None
 
 
 def from_raw(raw: _native.RawDiagnostic) -> Diagnostic:
-    severity, rule, message, fix, position, notes = raw
+    severity, rule, message, fix, position, notes, edits = raw
     return Diagnostic(
         _SEVERITIES[severity],
         _decode(rule) or None,
@@ -94,4 +121,5 @@ def from_raw(raw: _native.RawDiagnostic) -> Diagnostic:
         notes=tuple(Note(_decode(text), *_from_raw_position(at)) for text, at in notes),
         fix=_decode(fix) or None,
         quote=_decode(position[3]) or None,
+        edits=tuple(map(_from_raw_edit, edits)),
     )

@@ -3,9 +3,11 @@ from typing import TypeAlias
 
 # File, line, column and quoted line.
 RawPosition: TypeAlias = tuple[bytes, int, int, bytes]
-# Severity, rule, message, fix, position and notes.
+# Kind, subject, before, after, whether it is applied, and position.
+RawEdit: TypeAlias = tuple[bytes, bytes, bytes, bytes, bool, RawPosition]
+# Severity, rule, message, fix, position, notes and edits.
 RawDiagnostic: TypeAlias = tuple[
-    int, bytes, bytes, bytes, RawPosition, list[tuple[bytes, RawPosition]]
+    int, bytes, bytes, bytes, RawPosition, list[tuple[bytes, RawPosition]], list[RawEdit]
 ]
 # Whether it succeeded, output and diagnostics.
 RawResult: TypeAlias = tuple[bool, bytes, list[RawDiagnostic]]

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
 from . import _native
 from ._options import Plan, encode_path, make_settings
 from ._result import Module, Result, make_result
+from ._stablehlo import to_generic
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -26,6 +27,7 @@ class Options(TypedDict, total=False):
     devices: int | None
     stages: int | None
     target: str | None
+    why: str | int | None
     werror: bool | Iterable[str]
     ignore: Iterable[str]
     allow_unregistered_dialect: bool
@@ -58,8 +60,6 @@ def _convert_pretty_form(source: str | os.PathLike[str] | Module, result: Result
     is_pretty = any("StableHLO is in pretty form" in error.message for error in result.errors)
     if not is_pretty or not importlib.util.find_spec("jax"):
         return None
-    from .jax import to_generic
-
     if not isinstance(source, Module):
         source = Module(Path(source).read_bytes(), os.fspath(source))
     try:

@@ -33,6 +33,10 @@ static void showParts(const ShardOptResult *result) {
   printf("%zu diagnostic: %s\nfix: %s\nquote: %s\n", shardOptResultGetNumDiagnostics(result),
          shardOptDiagnosticGetMessage(first), shardOptDiagnosticGetFix(first),
          shardOptPositionGetQuote(shardOptDiagnosticGetPosition(first)));
+  const ShardOptEdit *edit = shardOptDiagnosticGetEdit(first, 0);
+  printf("edit: %s of %s on line %u, from %s to %s, applied %d\n", shardOptEditGetKind(edit),
+         shardOptEditGetSubject(edit), shardOptPositionGetLine(shardOptEditGetPosition(edit)),
+         shardOptEditGetBefore(edit), shardOptEditGetAfter(edit), shardOptEditIsApplied(edit));
   for (size_t index = 0; index < shardOptGetNumRules(); ++index)
     if (strcmp(shardOptGetRuleId(index), shardOptDiagnosticGetRule(first)) == 0)
       printf("explanation: %s\n", shardOptGetRuleExplanation(index));
@@ -42,6 +46,7 @@ static void showOwnDiagnostic(void) {
   ShardOptDiagnostic *own = shardOptDiagnosticCreate(ShardOptWarning, "house-rule", "slow", NULL);
   shardOptDiagnosticSetPosition(own, "train.py", 7, 3, "  step()");
   shardOptDiagnosticAddNote(own, "made here", "model.py", 12, 1);
+  shardOptDiagnosticAddEdit(own, "option", "--devices", NULL, "8", false, NULL, 0, 0);
   printf("%zu note: %s, line %u, then %s\n", shardOptDiagnosticGetNumNotes(own),
          shardOptDiagnosticGetNote(own, 0),
          shardOptPositionGetLine(shardOptDiagnosticGetNotePosition(own, 0)),

@@ -1,6 +1,6 @@
 // Any text must give a located error or a valid module whose ops can all be described.
 
-#include "Import/MindSpore/Import.h"
+#include "Frameworks/MindSpore/Import/Import.h"
 #include "shardopt/Rules/FactorRule.h"
 
 #include "mlir/IR/Verifier.h"

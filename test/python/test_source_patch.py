@@ -7,7 +7,7 @@ import sys
 import pytest
 
 import shardopt
-from shardopt.mindspore._apply import find_shard_call, is_repair, write_patch
+from shardopt.mindspore._apply import find_strategy, is_repair, write_patch
 
 HEAD = """\
 class Net(Cell):
@@ -27,8 +27,11 @@ def patch(folder, body, *repairs):
     for op, start in repairs:
         column = 9 + body.encode().index(start.encode())
         rule = "reshape-border" if op == "Reshape" else "default-strategy"
-        fix = f"calling an ops.{op}().shard({STRATEGY}) here, made in __init__, sends 1 B"
-        found.append(shardopt.Diagnostic("warning", rule, "", str(file), 6, column, fix=fix))
+        kind = "copy" if op == "Reshape" else "strategy"
+        edit = shardopt.Edit(kind, f"ops.{op}()", after=STRATEGY, applied=True)
+        fix = f"calling an ops.{op}().shard({STRATEGY}) here"
+        at = (str(file), 6, column)
+        found.append(shardopt.Diagnostic("warning", rule, "", *at, fix=fix, edits=(edit,)))
     subprocess.run(["patch", "-s", file], input=write_patch(found).encode(), check=True)
     return file.read_text()
 
@@ -73,8 +76,8 @@ def test_a_doubtful_expression_gets_a_comment(tmp_path, body, start):
 )
 def test_apply_reads_the_repairs_that_fix_reports(root, dump, devices, receiver):
     reported = shardopt.fix(root / "examples" / dump, devices=devices).diagnostics
-    (call,) = (find_shard_call(found.fix) for found in reported if is_repair(found))
-    assert call.receiver == receiver and len(ast.literal_eval(call.strategy)) == 2
+    (call,) = (find_strategy(found) for found in reported if is_repair(found))
+    assert call.subject == receiver and len(ast.literal_eval(call.after)) == 2
 
 
 @pytest.mark.parametrize("extra, function", [("mindspore", "check"), ("torch", "export")])

@@ -1,7 +1,7 @@
 // Explains, checks and reshards distributed checkpoints; see docs/checkpoints.md.
 
 #include "Checkpoint/Checkpoint.h"
-#include "Support/MessageOptions.h"
+#include "Options/MessageOptions.h"
 #include "Support/Wording.h"
 #include "shardopt/Version.h"
 

@@ -7,7 +7,7 @@
 #include "Document.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Input.h"
-#include "Support/MessageOptions.h"
+#include "Options/MessageOptions.h"
 #include "shardopt/Passes.h"
 #include "shardopt/Version.h"
 

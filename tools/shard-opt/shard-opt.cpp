@@ -1,11 +1,11 @@
 // The driver. It does not use MlirOptMain, which reads only MLIR, prints its own diagnostics and
 // deletes the output file on an error.
 
+#include "Diagnostics/Capture.h"
 #include "Diagnostics/Rules.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Configs.h"
 #include "Driver/Input.h"
-#include "Driver/MessageCollector.h"
 #include "Driver/Request.h"
 #include "Support/Files.h"
 #include "Support/Wording.h"
@@ -51,6 +51,8 @@ struct Options {
              cl::cat(steps)};
   Flag checkLowering{"check-lowering", cl::cat(steps),
                      cl::desc("Lower, and check the collectives of the result statically")};
+  cl::opt<std::string> why{"why", cl::desc("Say why a value has its layout"), cl::cat(steps),
+                           cl::value_desc("name or line")};
   cl::opt<ReportFormat> reportFormat{
       "report", cl::ValueOptional, cl::cat(steps),
       cl::desc("Write what the program will cost in place of the IR; it verifies first"),
@@ -109,12 +111,10 @@ struct Options {
 
   Request getRequest() const {
     Request request;
-    request.steps = {configuration.get(), fixBorders, fix, propagate, verify, lower};
-    request.steps.checkLowering = checkLowering;
+    request.steps = {configuration.get(), fixBorders, fix,          propagate,   verify, lower,
+                     checkLowering,       why,        exportFormat, reportFormat};
     request.policy = messages.getPolicy();
     request.allowsUnregistered = allowUnregistered;
-    request.exportFormat = exportFormat;
-    request.reportFormat = reportFormat;
     request.emitsBytecode = emitBytecode;
     request.search = search;
     request.cluster = cluster;
@@ -201,7 +201,7 @@ private:
     if (options.inputs.size() > 1 ||
         (kind != InputKind::Program && !options.output.getNumOccurrences()))
       return true;
-    return (options.verify || options.fixBorders || options.fix) &&
+    return (options.verify || options.fixBorders || options.fix || !options.why.empty()) &&
            llvm::sys::Process::StandardOutIsDisplayed();
   }
 
@@ -255,7 +255,7 @@ private:
     sources = std::make_shared<llvm::SourceMgr>();
     sources->AddNewSourceBuffer(std::move(buffer), SMLoc());
     if (options.verifyDiagnostics == Options::VerifyLevel::None) {
-      MessageCollector collector(context.get(), messages, request.policy);
+      MessageCapture capture(context.get(), messages, request.policy);
       return transform(out);
     }
     SourceMgrDiagnosticVerifierHandler expectations(*sources, context.get(),
@@ -292,32 +292,35 @@ private:
     }
     TimingScope timing = timer.getRootScope();
     bool isPart = options.splitMarker.getNumOccurrences();
-    OwningOpRef<ModuleOp> owned = compile(sources, context.get(), request, timing, isPart);
+    OwningOpRef<ModuleOp> owned =
+        compile(sources, context.get(), request, out, timing,
+                {isPart, std::bind_front(&Invocation::addOwnPasses, this)});
     if (!owned)
       return failure();
     ModuleOp module = isPart ? *owned : owned.release();
     if (!isPart)
       llvm::BuryPointer(module.getOperation());
-    if (failed(runPasses(module, timing)))
-      return failure();
     if (hasErrors(messages) || isSummarised())
       return success();
     TimingScope writing = timing.nest("write");
-    return writeOutput(module, request, out);
+    return writeModule(module, request, out);
   }
 
-  LogicalResult runPasses(ModuleOp module, TimingScope &timing) {
-    if (!options.passes.hasAnyOccurrences())
-      return success();
-    PassManager manager(module->getName(), PassManager::Nesting::Implicit);
-    manager.enableVerifier(options.verifyEach);
-    manager.enableTiming(timing);
+  LogicalResult addOwnPasses(PassManager &pipeline) {
+    pipeline.enableVerifier(options.verifyEach && options.passes.hasAnyOccurrences());
+    // A textual pipeline replaces what its manager holds, so it gets one of its own.
+    OpPassManager own(ModuleOp::getOperationName(), PassManager::Nesting::Implicit);
     auto refuse = [&](const Twine &text) -> LogicalResult {
       return emitError(UnknownLoc::get(context.get()), text);
     };
-    return failure(failed(applyPassManagerCLOptions(manager)) ||
-                   failed(options.passes.addToPipeline(manager, refuse)) ||
-                   failed(manager.run(module)));
+    if (failed(applyPassManagerCLOptions(pipeline)) ||
+        failed(options.passes.addToPipeline(own, refuse)))
+      return failure();
+    std::string text;
+    llvm::raw_string_ostream out(text);
+    llvm::interleaveComma(own.getPasses(), out,
+                          [&](Pass &pass) { pass.printAsTextualPipeline(out); });
+    return parsePassPipeline(text, pipeline);
   }
 
   const Options &options;

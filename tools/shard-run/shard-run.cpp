@@ -1,12 +1,12 @@
 // Lowers a program, runs it on threads or MPI ranks, and compares it with the unsplit program.
 
+#include "Backends/Runtime/Check.h"
+#include "Backends/Runtime/MpiWorld.h"
+#include "Backends/Runtime/TensorFiles.h"
+#include "Diagnostics/Capture.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Input.h"
-#include "Driver/MessageCollector.h"
 #include "Driver/Steps.h"
-#include "Runtime/Check.h"
-#include "Runtime/MpiWorld.h"
-#include "Runtime/TensorFiles.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"
 #include "shardopt/Version.h"
@@ -63,7 +63,7 @@ class Session {
 public:
   Session(const Options &options, ArrayRef<char *> arguments)
       : options(options), arguments(arguments), context(MLIRContext::Threading::DISABLED),
-        collector(&context, messages, options.messages.getPolicy()) {
+        capture(&context, messages, options.messages.getPolicy()) {
     DialectRegistry registry;
     registerDialects(registry);
     context.appendDialectRegistry(registry);
@@ -107,7 +107,9 @@ private:
     }
     auto &source = sources.emplace_back(std::make_shared<llvm::SourceMgr>());
     source->AddNewSourceBuffer(std::move(*buffer), SMLoc());
-    return loadModule(source, &context);
+    OwningOpRef<ModuleOp> module = loadModule(source, &context);
+    // With no steps, this only imports.
+    return module && succeeded(runSteps(*module, {})) ? std::move(module) : nullptr;
   }
 
   static bool isLowered(func::FuncOp function) { return function->hasAttr(names::kPerDevice); }
@@ -319,7 +321,7 @@ private:
   std::vector<std::shared_ptr<llvm::SourceMgr>> sources;
   MLIRContext context;
   std::vector<Message> messages;
-  MessageCollector collector;
+  MessageCapture capture;
   std::unique_ptr<MpiWorld> world;
   OwningOpRef<ModuleOp> global, lowered;
   func::FuncOp globalEntry, loweredEntry;

@@ -29,6 +29,8 @@ struct Factor {
   Combiner combiner = Combiner::Sum;
   /// For a whole factor, why: a clause such as "it normalises over it". It must be a literal.
   llvm::StringRef reason = {};
+  /// A result reads only one of its elements, as a token reads one expert's matrix.
+  bool isChoice = false;
 
   friend bool operator==(const Factor &, const Factor &) = default;
 };
@@ -96,7 +98,7 @@ struct FactorRule {
     return index < operands.size() ? operands[index] : results[index - operands.size()];
   }
 
-  /// For a MindSpore primitive, in the order of its device matrix.
+  /// In the order of the target's device matrix, if it has one.
   llvm::SmallVector<Factor, 4> factors;
   /// One for each of `getRuleOperands`.
   llvm::SmallVector<TensorRule, 2> operands;
@@ -115,6 +117,10 @@ struct FactorRule {
 
   /// The result views the first operand's elements in another shape.
   bool isReshape = false;
+  /// For a fused product, such as attention: its FLOPs for each element of the first operand.
+  int64_t flopsPerElement = 0;
+  /// Its backward pass reads no operand, though `linearOperands` lets no pending sum pass.
+  bool hasConstantDerivative = false;
 
   friend bool operator==(const FactorRule &, const FactorRule &) = default;
 };

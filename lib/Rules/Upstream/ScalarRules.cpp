@@ -1,7 +1,6 @@
 // Scalar arithmetic, alone or mapped over tensors; constants; and structured control flow.
 
 #include "Dialect/Collectives.h"
-#include "Dialect/StableHLO/Attributes.h"
 #include "Rules/Constants.h"
 #include "Rules/RuleTable.h"
 #include "Rules/Upstream/Body.h"
@@ -21,9 +20,10 @@ Attribute getUniformValue(Value value) {
     Value scalar = op->getOperand(0);
     return scalar.getType() == getElementTypeOrSelf(value) ? getUniformValue(scalar) : Attribute();
   }
+  if (auto *own = RuleTable::get().find(op).getUniformValue)
+    return own(value);
   Attribute constant;
-  if (!matchPattern(value, m_Constant(&constant)))
-    return hlo::getSplatValue(value);
+  matchPattern(value, m_Constant(&constant));
   if (auto splat = dyn_cast_if_present<SplatElementsAttr>(constant))
     return splat.getSplatValue<Attribute>();
   return isa_and_present<IntegerAttr, FloatAttr>(constant) ? constant : Attribute();
@@ -103,13 +103,53 @@ static RegionFlow describeWhile(Operation *op) {
   return flow;
 }
 
+static unsigned chooseCase(Operation *op, int64_t selector) {
+  ArrayRef<int64_t> cases = cast<scf::IndexSwitchOp>(op).getCases();
+  const int64_t *found = llvm::find(cases, selector);
+  return found == cases.end() ? 0 : 1 + (found - cases.begin());
+}
+
+static StringRef getPredicate(Operation *op) {
+  auto integers = dyn_cast<arith::CmpIOp>(op);
+  return integers ? stringifyEnum(integers.getPredicate())
+                  : stringifyEnum(cast<arith::CmpFOp>(op).getPredicate());
+}
+
 void addScalarRules(RuleTable &table) {
+  using enum Arithmetic;
+  OpRule each{.describe = describeElementwise,
+              .localize = localizeElementwise,
+              .getPredicate = getPredicate};
+  table.addAll("arith",
+               "extf truncf extsi extui trunci sitofp uitofp fptosi fptoui index_cast index_castui",
+               each, Convert);
+  table.addAll("math", "exp log sqrt tanh floor ceil", each, Rising);
+  table.add({"arith.negf"}, each, Negate);
+  table.add({"arith.addf", "arith.addi", "index.add", "complex.add"}, each, Add);
+  table.add({"arith.subf", "arith.subi", "index.sub", "complex.sub"}, each, Subtract);
+  table.add({"arith.mulf", "arith.muli", "index.mul", "complex.mul"}, each, Multiply);
+  table.add({"arith.divf", "arith.divsi", "arith.divui", "index.divs", "index.divu"}, each, Divide);
+  table.add({"arith.remsi", "arith.remui", "index.rems", "index.remu"}, each, Remainder);
+  table.add({"math.fma"}, each, MultiplyAdd);
+  table.addAll("arith", "maximumf maxnumf maxsi maxui", each, Max);
+  table.addAll("arith", "minimumf minnumf minsi minui", each, Min);
+  table.add({"arith.andi"}, each, And);
+  table.add({"arith.ori"}, each, Or);
+  table.add({"arith.xori"}, each, Xor);
+  table.add({"arith.cmpi", "arith.cmpf"}, each, Equal);
+  table.add({"arith.select"}, each, Select);
+  table.addFamily([](Operation *op) { return OpTrait::hasElementwiseMappableTraits(op); }, each);
+
+  OpRule scalar{.describe = [](Operation *op) { return FactorRule(op); }};
+  table.addFamily(isScalarOp, scalar);
+  scalar.getCountedDim = [](Operation *op) -> unsigned {
+    return cast<linalg::IndexOp>(op).getDim();
+  };
+  table.add({"linalg.index"}, scalar, Position);
   table.add({"arith.constant"}, {.describe = describeConstant, .localize = localizeConstant});
-  table.addFamily([](Operation *op) { return OpTrait::hasElementwiseMappableTraits(op); },
-                  {.describe = describeElementwise, .localize = localizeElementwise});
-  table.addFamily(isScalarOp, {.describe = [](Operation *op) { return FactorRule(op); }});
   table.add({"scf.for"}, {.describeFlow = describeFor});
-  table.add({"scf.if", "scf.index_switch"}, {.describeFlow = describeBranch});
+  table.add({"scf.if"}, {.describeFlow = describeBranch, .chooseRegion = chooseByCondition});
+  table.add({"scf.index_switch"}, {.describeFlow = describeBranch, .chooseRegion = chooseCase});
   table.add({"scf.while"}, {.describeFlow = describeWhile});
 }
 

@@ -336,24 +336,32 @@ static auto withBatch(FactorRule (*describe)(Operation *)) {
 }
 
 void addTensorRules(RuleTable &table) {
-  table.add({"tensor.empty", "tensor.splat"},
-            {.describe = [](Operation *op) { return FactorRule::elementwise(op); },
-             .localize = localizeSizes});
+  using enum Arithmetic;
+  OpRule made{.describe = [](Operation *op) { return FactorRule::elementwise(op); },
+              .localize = localizeSizes};
+  table.add({"tensor.empty"}, made, Undefined);
+  table.add({"tensor.splat"}, made, Copy);
   table.add({"tensor.dim", "tensor.rank"}, {.describe = describeQuery, .localize = localizeQuery});
   table.add({"tensor.collapse_shape"}, {.describe = describeReshape});
   table.add({"tensor.expand_shape"}, {.describe = describeReshape, .localize = localizeExpand});
   table.add({"tensor.reshape"}, {.describe = describeReshape, .localize = localizeReshape});
-  table.add({"tensor.extract_slice"}, {.describe = withBatch(describeExtractSlice),
-                                       .localize = localizeSlice<tensor::ExtractSliceOp, 0>});
-  table.add({"tensor.insert_slice"}, {.describe = withBatch(describeInsertSlice),
-                                      .localize = localizeSlice<tensor::InsertSliceOp, 1>});
-  table.add({"tensor.concat"}, {.describe = withBatch(describeConcat)});
-  table.add({"tensor.pad"}, {.describe = withBatch(describePad)});
-  table.add({"tensor.cast", "tensor.bitcast"}, {.describe = describeCast});
+  table.add({"tensor.extract_slice"},
+            {.describe = withBatch(describeExtractSlice),
+             .localize = localizeSlice<tensor::ExtractSliceOp, 0>},
+            Window);
+  table.add({"tensor.insert_slice"},
+            {.describe = withBatch(describeInsertSlice),
+             .localize = localizeSlice<tensor::InsertSliceOp, 1>},
+            Window);
+  table.add({"tensor.concat"}, {.describe = withBatch(describeConcat)}, Window);
+  table.add({"tensor.pad"}, {.describe = withBatch(describePad)}, Window);
+  table.add({"tensor.cast"}, {.describe = describeCast}, Copy);
+  table.add({"tensor.bitcast"}, {.describe = describeCast});
   // These address single elements by their global position.
-  table.add({"tensor.extract", "tensor.insert", "tensor.from_elements", "tensor.generate",
-             "tensor.gather", "tensor.scatter"},
-            {.describe = [](Operation *op) { return FactorRule(op); }});
+  OpRule whole{.describe = [](Operation *op) { return FactorRule(op); }};
+  table.add({"tensor.extract"}, whole, Gather);
+  table.add({"tensor.from_elements"}, whole, Copy);
+  table.addAll("tensor", "insert generate gather scatter", whole);
 }
 
 } // namespace shardopt

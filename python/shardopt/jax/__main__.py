@@ -4,7 +4,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from ._text import to_generic
+from .._stablehlo import to_generic
 
 
 def main() -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from .._extras import import_extra
 from .._result import Module
+from .._stablehlo import print_generic
 from ._release import jax
 
 mlir = import_extra("jax._src.interpreters.mlir", "jax")
@@ -32,24 +33,6 @@ def to_dims(spec: Any, rank: int) -> list[Any]:
 
 def to_axes(dim: Any) -> tuple[Any, ...]:
     return () if dim is None else dim if isinstance(dim, tuple) else (dim,)
-
-
-def print_generic(operation: Any) -> str:
-    return str(operation.get_asm(print_generic_op_form=True, enable_debug_info=True))
-
-
-def to_generic(text: str | bytes, name: str = "<string>") -> str:
-    """Converts StableHLO in any form. An op without a location gets its line in `name`."""
-    if isinstance(text, bytes):
-        text = text.removeprefix(b"\xef\xbb\xbf")
-    with mlir.make_ir_context():
-        quoted = str(ir.StringAttr.get(name))
-        try:
-            return print_generic(ir.Module.parse(text).operation).replace(
-                'loc("-":', f"loc({quoted}:"
-            )
-        except ir.MLIRError as error:
-            raise ValueError(str(error).replace('"-":', f"{name}:")) from None
 
 
 def _find_definition(function: Callable[..., Any]) -> tuple[str, int] | None:

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import ast
 import re
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-from .._diagnostics import Diagnostic
+from .._diagnostics import Diagnostic, Edit
 from ._capture import LABEL_PATTERN
 from ._cells import import_mindspore, list_primitives
 from ._check import CheckResult
@@ -25,24 +25,8 @@ class Patch(str):
     remaining: tuple[Diagnostic, ...]
 
 
-@dataclass(frozen=True)
-class ShardCall:
-    """The `RECEIVER.shard(STRATEGY)` that a fix asks for."""
-
-    receiver: str
-    strategy: str
-
-
-def find_shard_call(fix: str) -> ShardCall | None:
-    start = re.search(r"(\S+?)\.shard\(", fix)
-    if start is None:
-        return None
-    depth = 1
-    for token in re.finditer(r'"(?:\\.|[^"\\])*"|[()]', fix[start.end() :]):
-        depth += {"(": 1, ")": -1}.get(token[0], 0)
-        if depth == 0:
-            return ShardCall(start[1], fix[start.end() : start.end() + token.start()])
-    return None
+def find_strategy(found: Diagnostic) -> Edit | None:
+    return next((edit for edit in found.edits if edit.kind == "strategy" and edit.after), None)
 
 
 def apply(net: Any, result: CheckResult) -> Patch:
@@ -56,10 +40,12 @@ def apply(net: Any, result: CheckResult) -> Patch:
     strategies: dict[int, tuple[Any, ...]] = {}
     edits, remaining = [], [found for found in result.errors if found.rule == "no-mesh"]
     for found in result.find_repairs():
-        call = find_shard_call(found.fix or "")
-        label = call and LABEL_PATTERN.search(call.receiver)
+        call = find_strategy(found)
+        label = call and LABEL_PATTERN.search(call.subject)
         if graph is not None:
-            found = replace(found, fix=found.fix and graph.restore_names(found.fix))
+            restore = graph.restore_names
+            named = tuple(replace(edit, subject=restore(edit.subject)) for edit in found.edits)
+            found = replace(found, fix=found.fix and restore(found.fix), edits=named)
         if found.severity == "error":
             if found.rule != "no-mesh":
                 remaining.append(found)
@@ -69,7 +55,7 @@ def apply(net: Any, result: CheckResult) -> Patch:
             held = graph.primitives[int(label[1])]
             if id(held.primitive) not in paths:
                 raise ValueError(f"the result is of another net: this one has no {held.path}")
-            strategies[int(label[1])] = _build_strategy(call.strategy, held.primitive)
+            strategies[int(label[1])] = _build_strategy(call.after or "", held.primitive)
         else:
             edits.append(found)
 
@@ -87,18 +73,18 @@ def apply(net: Any, result: CheckResult) -> Patch:
 
 
 def is_repair(found: Diagnostic) -> bool:
-    return "the model still needs this edit" in found.message
+    return any(edit.applied for edit in found.edits)
 
 
 def write_patch(repairs: list[Diagnostic]) -> str:
     editor = SourceEditor()
     for repair in repairs:
-        call = find_shard_call(repair.fix or "")
-        op = call and re.fullmatch(r"ops\.(\w+)\((?:\.\.\.)?\)", call.receiver)
-        if repair.rule == "reshape-border":
+        call = find_strategy(repair)
+        op = call and re.fullmatch(r"ops\.(\w+)\((?:\.\.\.)?\)", call.subject)
+        if any(edit.kind == "copy" for edit in repair.edits):
             editor.copy_result(repair)
         elif call and op:
-            editor.use_primitive(repair, op[1], call.strategy)
+            editor.use_primitive(repair, op[1], call.after or "")
         else:
             editor.comment(repair)
     return editor.write_diff()

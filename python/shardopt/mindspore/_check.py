@@ -94,8 +94,9 @@ def _is_raised(werror: bool | list[str]) -> bool:
 
 
 def _explain_no_mesh(found: Diagnostic) -> Diagnostic:
-    needed = re.search(r"--devices=(\d+)", found.fix or "")
-    devices = int(needed[1]) if needed else None
+    devices = next(
+        (int(e.after) for e in found.edits if e.subject == "--devices" and e.after), None
+    )
     message = "the net is sharded here, but the script never called init(), so no devices exist"
     note = Note(f"to check it without a cluster, pass devices={devices or 'N'}")
     return advise_init(replace(found, message=message, notes=(*found.notes, note)), devices)

@@ -8,7 +8,7 @@
 #include "Trial.h"
 
 #include "Dialect/Collectives.h"
-#include "States/Check.h"
+#include "Verify/PerDevice/Check.h"
 
 #include "mlir/Dialect/Tensor/IR/Tensor.h"
 #include "mlir/IR/Verifier.h"

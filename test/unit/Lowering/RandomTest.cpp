@@ -5,10 +5,10 @@
 #include "Trial.h"
 
 #include "Dialect/Collectives.h"
-#include "States/Check.h"
 #include "Transforms/Lower.h"
 #include "Transforms/Repair.h"
 #include "Transforms/Verify.h"
+#include "Verify/PerDevice/Check.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -42,12 +42,13 @@ TEST_P(RandomPrograms, PassTheStaticChecks) {
 }
 
 /// The errors and warnings of a step, which runs on a copy of the global program.
-std::string listFindings(Trial &trial, function_ref<LogicalResult(ModuleOp)> step) {
+std::string listFindings(Trial &trial, function_ref<LogicalResult(ModuleAnalysis &)> step) {
   std::string found;
   ScopedDiagnosticHandler handler(
       &trial.context, [&](Diagnostic &diagnostic) { found += diagnostic.str() + "\n"; });
   OwningOpRef<ModuleOp> copy = trial.global->clone();
-  return succeeded(step(*copy)) ? found : found + "failed";
+  ModuleAnalysis analysis(*copy);
+  return succeeded(step(analysis)) ? found : found + "failed";
 }
 
 TEST_P(RandomPrograms, GetTheSameFindingsFromVerifyAndLower) {
@@ -55,7 +56,7 @@ TEST_P(RandomPrograms, GetTheSameFindingsFromVerifyAndLower) {
   for (uint64_t index = GetParam(); index < getSetting("SHARDOPT_PROGRAMS", 2000);
        index += kParts) {
     Trial trial(first + index);
-    EXPECT_EQ(listFindings(trial, [](ModuleOp module) { return verifyModule(module); }),
+    EXPECT_EQ(listFindings(trial, [](ModuleAnalysis &analysis) { return verifyModule(analysis); }),
               listFindings(trial, verifyAndLowerModule))
         << "seed " << trial.seed;
   }
@@ -86,15 +87,17 @@ TEST_P(RandomPrograms, ComputeTheSameWhenRepaired) {
   for (uint64_t index = GetParam(); index < getSetting("SHARDOPT_PROGRAMS", 120); index += kParts) {
     Trial trial(first + index);
     trial.lowered = trial.global->clone();
+    ModuleAnalysis analysis(*trial.lowered);
     // Some programs have faults that only their author can mend, such as an empty stage.
-    if (failed(verifyModule(*trial.lowered)))
+    if (failed(verifyModule(analysis)))
       continue;
     Dice dice(trial.seed);
     spoilStrategy(*trial.lowered, dice);
-    repaired += failed(verifyModule(*trial.lowered)) ? 1 : 0;
+    analysis.invalidate();
+    repaired += failed(verifyModule(analysis)) ? 1 : 0;
     trial.errors.clear();
-    EXPECT_TRUE(succeeded(repairModule(*trial.lowered, RepairScope::Everything)) &&
-                succeeded(verifyAndLowerModule(*trial.lowered)))
+    EXPECT_TRUE(succeeded(repairModule(analysis, RepairScope::Everything)) &&
+                succeeded(verifyAndLowerModule(analysis)))
         << "seed " << trial.seed << ": " << trial.errors << Trial::print(trial.lowered);
     EXPECT_TRUE(trial.agrees());
   }

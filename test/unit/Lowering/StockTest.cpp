@@ -4,7 +4,7 @@
 #include "ProgramText.h"
 #include "Trial.h"
 
-#include "Runtime/Check.h"
+#include "Backends/Runtime/Check.h"
 
 #include "llvm/Support/FileUtilities.h"
 #include "llvm/Support/Program.h"

@@ -1,6 +1,6 @@
 #include "Trial.h"
 
-#include "Runtime/Check.h"
+#include "Backends/Runtime/Check.h"
 #include "Transforms/Lower.h"
 #include "shardopt/Dialect/Shard.h"
 

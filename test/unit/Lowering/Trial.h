@@ -3,7 +3,7 @@
 
 #include "RandomProgram.h"
 
-#include "Support/Finding.h"
+#include "Diagnostics/Finding.h"
 
 #include <gtest/gtest.h>
 

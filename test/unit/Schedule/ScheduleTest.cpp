@@ -1,5 +1,5 @@
-#include "Schedule/Simulator.h"
-#include "Schedule/Training.h"
+#include "Cost/Schedule/Simulator.h"
+#include "Cost/Schedule/Training.h"
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"

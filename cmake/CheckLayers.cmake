@@ -1,0 +1,27 @@
+# Fails if a file below ROOT includes from a folder that comes after its own in LAYERS.
+
+# The place in LAYERS of the nearest folder around `path`, or -1.
+function(find_layer path result)
+  set(index -1)
+  while(index EQUAL -1 AND path MATCHES "/")
+    cmake_path(GET path PARENT_PATH path)
+    list(FIND LAYERS ${path} index)
+  endwhile()
+  set(${result} ${index} PARENT_SCOPE)
+endfunction()
+
+file(GLOB_RECURSE sources RELATIVE ${ROOT} ${ROOT}/*.h ${ROOT}/*.cpp)
+foreach(source IN LISTS sources)
+  find_layer(${source} own)
+  if(own EQUAL -1)
+    message(SEND_ERROR "${source} is in no layer")
+  endif()
+  file(STRINGS ${ROOT}/${source} headers REGEX "^#include \"(shardopt/)?[A-Z.]")
+  list(TRANSFORM headers REPLACE "^#include \"(shardopt/)?([^\"]*)\".*" "\\2")
+  foreach(header IN LISTS headers)
+    find_layer(${header} used)
+    if(used GREATER own OR header MATCHES "\\.\\./")
+      message(SEND_ERROR "${source} includes ${header}, from a higher layer")
+    endif()
+  endforeach()
+endforeach()

@@ -1,0 +1,97 @@
+#ifndef SHARDOPT_ANALYSIS_SOLVERSTATE_H
+#define SHARDOPT_ANALYSIS_SOLVERSTATE_H
+
+#include "Analysis/Choices.h"
+#include "Analysis/Target.h"
+
+#include "llvm/ADT/BitVector.h"
+
+namespace shardopt {
+
+/// The solver's one objective is the bytes that a device sends, plus `kLaunchBytes` for each
+/// reshard, plus this much for each element that it touches. The figure is the ratio of a network's
+/// bandwidth to that of device memory, about 25 GB/s to 2 TB/s, times 4 bytes. It breaks ties, and
+/// keeps a small saving from being bought with much memory and repeated work.
+inline constexpr double kBytesPerElementTouched = 0.05;
+
+/// The distinct layouts in which a tensor's decided users read it. It keeps the work at a user
+/// independent of how many others there are.
+struct Readers {
+  void add(const Layout *layout);
+  void remove(const Layout *layout);
+
+  llvm::SmallVector<const Layout *, 2> layouts;
+  llvm::SmallVector<unsigned, 2> counts;
+  unsigned total = 0;
+};
+
+/// A choice for some or all nodes of a graph, and what each tensor costs under them. This is the
+/// state that propagation searches on.
+class SolverState {
+public:
+  SolverState(const Graph &graph, const Devices &devices, const Target &target,
+              llvm::ArrayRef<const Constraint *> constraints);
+
+  /// Null for a node that is not decided, which costs its neighbours nothing.
+  const Choice *get(NodeId id) const { return choices[id]; }
+  const Layout *getProduced(TensorId id) const { return tensors[id].produced; }
+  const Readers &getReaders(TensorId id) const { return tensors[id].readers; }
+  void assign(NodeId id, const Choice *choice);
+
+  /// Whether the layout of an operand should influence its producer.
+  bool reads(NodeId id, unsigned operand) const {
+    return readsAll[id] || readsOperand(graph.node(id), operand);
+  }
+  /// What limits a node's choices beside its rule.
+  Limits getLimits(NodeId id) const;
+
+  /// The cost of a tensor's reshards in one call of the program.
+  double getCost(TensorId id) {
+    return getCost(id, tensors[id].produced, tensors[id].readers.layouts);
+  }
+  /// The same if it were produced and read in these layouts.
+  double getCost(TensorId id, const Layout *produced, llvm::ArrayRef<const Layout *> wanted);
+  /// What a node's own work counts for, in bytes sent.
+  double getWorkCost(NodeId id, const Choice *choice) const {
+    return choice->work * kBytesPerElementTouched * graph.node(id).repeats;
+  }
+  /// The bytes that a device sends for a tensor, without the price of launches.
+  double getBytes(TensorId id);
+
+  /// Prints a node's choice, if SHARDOPT_TRACE_SOLVER is set.
+  void trace(llvm::StringRef event, NodeId id) const;
+
+  const Graph &graph;
+  const Target &target;
+  const std::vector<const Constraint *> constraints;
+  ChoiceTable table;
+
+private:
+  struct TensorState {
+    const Layout *produced = nullptr;
+    Readers readers;
+    /// How often it is resharded, and how many users influence it.
+    double repeats = 1;
+    unsigned numUsers = 0;
+    mlir::Type type;
+  };
+
+  /// The cost of one reshard. Nearly all questions are about a few of them.
+  struct Recent {
+    const Layout *from = nullptr, *to = nullptr;
+    mlir::Type type;
+    double cost = 0;
+  };
+
+  static bool readsOperand(const Node &node, unsigned operand);
+
+  const Mesh mesh;
+  std::vector<const Choice *> choices;
+  std::vector<TensorState> tensors;
+  llvm::BitVector readsAll;
+  std::vector<Recent> recent{1024};
+};
+
+} // namespace shardopt
+
+#endif // SHARDOPT_ANALYSIS_SOLVERSTATE_H

@@ -1,0 +1,57 @@
+#ifndef SHARDOPT_BACKENDS_RUNTIME_LAUNCH_H
+#define SHARDOPT_BACKENDS_RUNTIME_LAUNCH_H
+
+// Runs a function on all its devices, from global arguments to global results.
+
+#include "Backends/Runtime/Executable.h"
+#include "Backends/Runtime/Signature.h"
+
+namespace shardopt {
+
+/// What one device did.
+struct DeviceReport {
+  std::optional<DeviceFailure> failure;
+  /// See `Device::outputs`.
+  std::map<int64_t, std::vector<HostTensor>> outputs;
+  /// Known only on threads.
+  uint64_t sentBytes = 0;
+};
+using DeviceReports = std::vector<DeviceReport>;
+
+/// A compiled function, global or lowered.
+class Launcher {
+public:
+  /// Reports why it cannot.
+  static mlir::FailureOr<Launcher> compile(mlir::func::FuncOp function, unsigned optLevel);
+
+  const Signature &getSignature() const { return signature; }
+
+  /// Runs one device. `inputs` are global, and suit the signature.
+  DeviceReport runDevice(int64_t device, Transport &transport,
+                         llvm::ArrayRef<HostTensor> inputs) const;
+  /// Runs every device, and reports those that fail.
+  mlir::FailureOr<DeviceReports> runOnThreads(llvm::ArrayRef<HostTensor> inputs) const;
+
+  /// Emits one error for each place at which devices failed.
+  mlir::LogicalResult reportFailures(const DeviceReports &reports) const;
+
+private:
+  Launcher(mlir::func::FuncOp function, Signature signature, std::unique_ptr<Executable> executable)
+      : function(function), signature(std::move(signature)), executable(std::move(executable)) {}
+
+  mlir::func::FuncOp function;
+  Signature signature;
+  std::unique_ptr<Executable> executable;
+};
+
+/// The devices that each stand first in a complete copy of `port`.
+llvm::SmallVector<int64_t> findReplicas(const Mesh &mesh, const Port &port);
+
+/// Puts together the copy of `port` that includes `replica`, resolving a pending reduction. Fails
+/// if the devices' parts have shapes that do not fit together.
+std::optional<HostTensor> assemble(const Port &port, int64_t replica,
+                                   llvm::function_ref<const HostTensor *(int64_t)> getPart);
+
+} // namespace shardopt
+
+#endif // SHARDOPT_BACKENDS_RUNTIME_LAUNCH_H

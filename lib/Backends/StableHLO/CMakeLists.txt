@@ -1,0 +1,1 @@
+shardopt_library(ShardOptStableHLOBackend LINK ShardOptStableHLO ShardOptTransforms)

@@ -1,0 +1,226 @@
+#include "Backends/StableHLO/Export.h"
+
+#include "Backends/StableHLO/Expander.h"
+#include "Diagnostics/Finding.h"
+#include "Dialect/Collectives.h"
+#include "Frameworks/StableHLO/Builder.h"
+#include "shardopt/Dialect/Shard.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace shardopt {
+
+static bool isOurs(NamedAttribute attribute) {
+  return attribute.getName().getValue().starts_with("shard.");
+}
+
+static void dropOurAttributes(Operation *op) {
+  if (llvm::any_of(op->getRawDictionaryAttrs(), isOurs))
+    op->setDiscardableAttrs(
+        llvm::filter_to_vector(op->getRawDictionaryAttrs(), std::not_fn(isOurs)));
+}
+
+/// Keeps the layout of an argument or result as a list of items for each dimension.
+static DictionaryAttr exportBorder(DictionaryAttr given, Builder &builder) {
+  if (!given)
+    return builder.getDictionaryAttr({});
+  NamedAttrList attributes(llvm::filter_to_vector(given, std::not_fn(isOurs)));
+  // XLA pairs donated buffers with results itself, by their local shapes.
+  if (attributes.erase("tf.aliasing_output"))
+    attributes.set("jax.buffer_donor", builder.getBoolAttr(true));
+  attributes.erase("mhlo.sharding");
+  auto layout = given.getAs<LayoutAttr>(names::kLayout);
+  if (!layout)
+    return attributes.getDictionary(builder.getContext());
+  auto getAxes = [&](ArrayRef<CutSpec> cuts) {
+    return llvm::map_to_vector(cuts, [&](const CutSpec &cut) -> Attribute {
+      return builder.getStringAttr(cut.size == 0 ? cut.axis : cut.str());
+    });
+  };
+  SmallVector<Attribute> dims;
+  for (const DimSpec &dim : layout.getSpec().dims)
+    dims.push_back(dim.padding || !dim.weights.empty() ? Attribute(builder.getStringAttr(dim.str()))
+                                                       : builder.getArrayAttr(getAxes(dim.cuts)));
+  attributes.set("shardopt.layout", builder.getArrayAttr(dims));
+  if (!layout.getSpec().partial.empty())
+    attributes.set("shardopt.partial", builder.getArrayAttr(getAxes(layout.getSpec().partial)));
+  return attributes.getDictionary(builder.getContext());
+}
+
+static void exportSignature(func::FuncOp function) {
+  Builder builder(function);
+  SmallVector<DictionaryAttr> arguments, results;
+  for (unsigned index = 0; index < function.getNumArguments(); ++index)
+    arguments.push_back(exportBorder(function.getArgAttrDict(index), builder));
+  for (unsigned index = 0; index < function.getNumResults(); ++index)
+    results.push_back(exportBorder(function.getResultAttrDict(index), builder));
+  function.setAllArgAttrs(arguments);
+  function.setAllResultAttrs(results);
+}
+
+static bool isStaticTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && !tensor.getElementType().isIndex();
+}
+
+/// Lowering leaves only the functions that manual code calls.
+static bool isManual(Operation *op) {
+  auto function = op->getParentOfType<func::FuncOp>();
+  return op->getParentOfType<ManualOp>() || !function || !function->hasAttr(names::kPerDevice);
+}
+
+/// An effect would be repeated, and a generator without a key gives each device other numbers.
+static bool mustRunOnce(Operation *op) {
+  if (op->getNumResults() == 0)
+    return hlo::hasSideEffect(op);
+  Type type = op->getResult(0).getType();
+  return hlo::getMnemonic(op) == "rng" && isStaticTensor(type) &&
+         getIdentity(Combiner::Sum, getElementTypeOrSelf(type));
+}
+
+/// Finds the ops to expand. Fails at the first that StableHLO cannot express.
+static LogicalResult collectOps(ModuleOp module, SmallVectorImpl<Operation *> &ops) {
+  auto refuse = [](Operation *op, const Twine &reason,
+                   StringRef fix = "use --lower, whose result shard-run executes") {
+    (void)Finding::error("unsupported", op->getLoc(), "cannot export to StableHLO: " + reason)
+        .withFix(fix)
+        .emit();
+    return WalkResult::interrupt();
+  };
+  WalkResult walk = module.walk<WalkOrder::PreOrder>([&](Operation *op) {
+    if (op->getDiscardableAttr(names::kPipeline))
+      return refuse(op, "the program has a pipeline");
+    if (mustRunOnce(op) && !isManual(op))
+      ops.push_back(op);
+    if (Attribute groups = hlo::getAttr(op, "replica_groups");
+        groups && !isa<DenseIntElementsAttr>(groups))
+      return refuse(op, "the replica groups of this collective were not read",
+                    "write them as a table of device ids");
+    if (!op->isRegistered() || isa<ModuleOp, MeshOp, ManualOp, YieldOp>(op) ||
+        isa<func::FuncDialect>(op->getDialect()))
+      return WalkResult::advance();
+    if (!isa<ShardDialect>(op->getDialect()) || isa<SendOp, RecvOp>(op))
+      return refuse(op, op->getName().getStringRef() + " is not a StableHLO op");
+    if (!llvm::all_of(op->getResultTypes(), isStaticTensor))
+      return refuse(op, "a value that moves between devices has no static shape");
+    ops.push_back(op);
+    return WalkResult::advance();
+  });
+  return failure(walk.wasInterrupted());
+}
+
+static bool isConstantOf(Value value, TypedAttr element) {
+  Operation *op = value.getDefiningOp();
+  if (!op || hlo::getMnemonic(op) != "constant")
+    return false;
+  auto dense = dyn_cast_if_present<SplatElementsAttr>(hlo::getAttr(op, "value"));
+  return dense && (dense == element || dense.getSplatValue<Attribute>() == element);
+}
+
+/// XLA takes the start of a reduction for the identity, and drops it where a device reduces just
+/// one element. So any other start is combined with the result instead.
+static void separateStart(Operation *reduce) {
+  if (hlo::getMnemonic(reduce) != "reduce" || reduce->getNumOperands() != 2 ||
+      reduce->getNumRegions() != 1 || !llvm::all_of(reduce->getResultTypes(), isStaticTensor))
+    return;
+  Value start = reduce->getOperand(1), result = reduce->getResult(0);
+  std::optional<Combiner> combiner = hlo::getCombiner(reduce->getRegion(0));
+  if (!combiner || !isStaticTensor(start.getType()))
+    return;
+  TypedAttr identity = getIdentity(*combiner, getElementTypeOrSelf(start));
+  if (!identity || isConstantOf(start, identity))
+    return;
+  OpBuilder builder(reduce);
+  hlo::Builder build(builder, reduce->getLoc());
+  reduce->setOperand(1, build.fill(hlo::getType(start), identity));
+  RankedTensorType type = hlo::getType(result);
+  start = build.broadcast(build.convert(start, type.getElementType()), type.getShape());
+  builder.setInsertionPointAfter(reduce);
+  Value combined = build.create(hlo::getCombiningOp(*combiner), type, {result, start});
+  result.replaceAllUsesExcept(combined, combined.getDefiningOp());
+}
+
+namespace {
+
+struct SameComputation : llvm::DenseMapInfo<Operation *> {
+  static unsigned getHashValue(Operation *op) {
+    return OperationEquivalence::computeHash(op, OperationEquivalence::directHashValue,
+                                             OperationEquivalence::ignoreHashValue,
+                                             OperationEquivalence::IgnoreLocations);
+  }
+
+  static bool isEqual(Operation *left, Operation *right) {
+    auto isMarker = [](Operation *op) { return op == getEmptyKey() || op == getTombstoneKey(); };
+    return left == right || (!isMarker(left) && !isMarker(right) &&
+                             OperationEquivalence::isEquivalentTo(
+                                 left, right, OperationEquivalence::IgnoreLocations));
+  }
+};
+
+} // namespace
+
+static bool isPure(Operation &op) {
+  StringRef mnemonic = hlo::getMnemonic(&op);
+  return !mnemonic.empty() && op.getNumRegions() == 0 && op.getNumResults() == 1 &&
+         isa<TensorType>(op.getResult(0).getType()) &&
+         !llvm::is_contained({"custom_call", "optimization_barrier", "rng"}, mnemonic);
+}
+
+/// XLA's own partitioner ends with this step, and its simplifier counts on it: without it, the
+/// backward pass of a softmax keeps one more tensor of scores in each layer.
+static void mergeEqualOps(Block *block) {
+  DenseSet<Operation *, SameComputation> seen;
+  for (Operation &op : llvm::make_early_inc_range(*block)) {
+    if (!isPure(op))
+      continue;
+    if (auto [first, isNew] = seen.insert(&op); !isNew) {
+      op.replaceAllUsesWith(*first);
+      op.erase();
+    }
+  }
+}
+
+LogicalResult exportStableHLO(ModuleOp module) {
+  SmallVector<Operation *> ops;
+  if (failed(collectOps(module, ops)))
+    return failure();
+  auto entries = llvm::filter_to_vector(module.getOps<func::FuncOp>(), [](func::FuncOp function) {
+    return function->hasAttr(names::kPerDevice) && function.isPublic();
+  });
+  auto meshes = llvm::to_vector(module.getOps<MeshOp>());
+  if (meshes.size() > 1 || (entries.size() != 1 && !module.lookupSymbol("main")))
+    return Finding::error("unsupported", module.getLoc(),
+                          "cannot export to StableHLO: the module needs one mesh and one entry")
+        .withFix("name the entry function @main, and declare only the mesh that it runs on")
+        .emit();
+  if (!module.lookupSymbol("main"))
+    entries.front().setName("main");
+
+  Mesh mesh = meshes.empty() ? Mesh() : meshes.front().getMesh();
+  module.getContext()->allowUnregisteredDialects();
+  expandToStableHLO(ops, mesh);
+  module.walk(inlineBody);
+  for (MeshOp declared : meshes)
+    declared.erase();
+  for (func::FuncOp function : module.getOps<func::FuncOp>())
+    exportSignature(function);
+  module.walk(separateStart);
+  module.walk(dropOurAttributes);
+  module.walk(mergeEqualOps);
+
+  Builder builder(module);
+  SmallVector<Attribute> axes;
+  for (const Mesh::Axis &axis : mesh.getAxes())
+    axes.push_back(builder.getArrayAttr(
+        {builder.getStringAttr(axis.name), builder.getI64IntegerAttr(axis.size)}));
+  module->setAttr("shardopt.mesh", builder.getArrayAttr(axes));
+  module->setAttr("mhlo.num_partitions", builder.getI32IntegerAttr(1));
+  module->setAttr("mhlo.num_replicas",
+                  builder.getI32IntegerAttr(static_cast<int32_t>(mesh.getNumDevices())));
+  return success();
+}
+
+} // namespace shardopt

@@ -1,1 +1,0 @@
-shardopt_library(ShardOptChecks LINK ShardOptCost ShardOptStates)

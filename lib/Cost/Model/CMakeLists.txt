@@ -1,0 +1,1 @@
+shardopt_library(ShardOptModelCost NO_IR LINK ShardOptConfig ShardOptSchedule)

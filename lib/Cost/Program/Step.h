@@ -1,0 +1,77 @@
+#ifndef SHARDOPT_COST_PROGRAM_STEP_H
+#define SHARDOPT_COST_PROGRAM_STEP_H
+
+// One step of a program under a plan's settings: its schedule, and for a forward graph the memory
+// that training it would take.
+
+#include "Cost/Program/Memory.h"
+#include "Cost/Schedule/Simulator.h"
+#include "Plan/Settings.h"
+
+namespace shardopt {
+
+/// Bytes on one device of a rank.
+struct TrainingMemory {
+  ModelState state;
+  /// Kept for the backward pass, by all the micro-batches that are in flight.
+  double activations = 0;
+  /// The data, and what one pass needs while it runs.
+  double working = 0;
+
+  double getTotal() const { return state.getTotal() + activations + working; }
+};
+
+class Step {
+public:
+  Step(const Workload &workload, const Settings &settings);
+
+  /// Whether stages times micro-batches is within `kMaxPasses`. The functions below require it.
+  bool canSimulate() const;
+  /// The plan's table, or else `kind` for this pipeline.
+  Schedule getSchedule() const;
+  /// The stages' activations and edges. Each stage takes the same time.
+  PipelineCosts getCosts(bool recompute) const;
+  /// `simulation` must have run on the costs for `training.recompute`.
+  std::vector<TrainingMemory> getTrainingMemory(Training training,
+                                                const Simulation &simulation) const;
+  /// What a rank's arguments take, even if they are sharded as far as the settings allow.
+  double getLeastBytes(int64_t rank) const { return leastBytes[rank]; }
+
+  /// The mildest change of `given` under which every rank fits, as advice.
+  std::string proposeLeanerTraining(Training given, double capacity) const;
+
+  /// For one micro-batch, and the largest first.
+  struct Kept {
+    TensorId tensor;
+    double bytes;
+  };
+  llvm::ArrayRef<Kept> getKept(int64_t stage) const { return activations[stage].kept; }
+
+  const Workload &workload;
+  const Settings &settings;
+  MemoryUse memory;
+  /// Nothing if no backward pass is to be added to the program.
+  std::optional<Training> training;
+  /// Whether the plan or the dump says that it is trained, so that this is no mere what-if.
+  bool isTrained = false;
+  ScheduleKind kind;
+
+private:
+  struct Activations {
+    std::vector<Kept> kept;
+    double keptBytes = 0;
+    /// With recomputation: the inputs of the layers, and all that the largest layer keeps.
+    double inputBytes = 0, layerBytes = 0;
+  };
+
+  void findActivations();
+  std::vector<ModelState> getModelState(Training training) const;
+
+  std::vector<Activations> activations;
+  std::map<std::pair<int32_t, int32_t>, double> edges;
+  std::vector<double> leastBytes;
+};
+
+} // namespace shardopt
+
+#endif // SHARDOPT_COST_PROGRAM_STEP_H

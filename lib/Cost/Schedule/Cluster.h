@@ -1,0 +1,63 @@
+#ifndef SHARDOPT_COST_SCHEDULE_CLUSTER_H
+#define SHARDOPT_COST_SCHEDULE_CLUSTER_H
+
+// The machines that a program runs on, and the model that turns work into estimated seconds; see
+// docs/report.md. Sizes are in bytes, rates are per second and per device, and zero is unknown.
+
+#include "shardopt/Layout/Mesh.h"
+
+namespace shardopt {
+
+enum class Collective : uint8_t { AllReduce, AllGather, ReduceScatter, AllToAll, Permute, Send };
+
+/// "all_reduce", as the op is called.
+llvm::StringRef spellCollective(Collective kind);
+
+/// What one of `members` devices sends in a ring, if it puts `operandBytes` in.
+double countSentBytes(Collective kind, int64_t members, double operandBytes);
+
+/// Devices that communicate, and how many of them share a host.
+struct DeviceGroup {
+  int64_t members = 1;
+  int64_t perHost = 1;
+
+  bool crossesHosts() const { return perHost < members; }
+};
+
+struct Link {
+  /// In one direction. Between hosts, it is one device's share of its host's network.
+  double bandwidth = 0;
+  double latency = 0;
+
+  friend bool operator==(Link, Link) = default;
+};
+
+struct Cluster {
+  double deviceMemory = 0;
+  double flops = 0;
+  /// The share of `flops` that matrix products reach.
+  double efficiency = 1;
+  /// Without it, moving data within a device takes no time.
+  double memoryBandwidth = 0;
+  /// Hosts hold consecutive devices. Without it, there is one host.
+  int64_t devicesPerHost = 0;
+  Link withinHost = {}, betweenHosts = {};
+
+  /// The plan key that times on so many devices still need, or nothing if they can be estimated.
+  llvm::StringRef findMissingKey(int64_t devices) const;
+
+  /// The worst placed of the groups over `axes`, in a mesh of `devices`.
+  DeviceGroup locateGroup(llvm::ArrayRef<Cut> axes, int64_t devices) const;
+  /// A sender and its receiver.
+  DeviceGroup locatePair(int64_t first, int64_t second) const;
+
+  /// The longer of doing `work` FLOPs and moving `touchedBytes` to or from device memory.
+  double getComputeSeconds(double work, double touchedBytes = 0) const;
+  double getCollectiveSeconds(Collective kind, DeviceGroup group, double operandBytes) const;
+
+  friend bool operator==(const Cluster &, const Cluster &) = default;
+};
+
+} // namespace shardopt
+
+#endif // SHARDOPT_COST_SCHEDULE_CLUSTER_H

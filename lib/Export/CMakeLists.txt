@@ -1,1 +1,0 @@
-shardopt_library(ShardOptExport LINK ShardOptTransforms)

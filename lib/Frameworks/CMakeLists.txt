@@ -1,0 +1,2 @@
+shardopt_library(ShardOptFrameworks SOURCES Frameworks.cpp
+  LINK ShardOptMindSpore ShardOptStableHLO ShardOptTorch)

@@ -1,0 +1,57 @@
+#include "Frameworks/Frameworks.h"
+
+#include "Diagnostics/SourceFrames.h"
+#include "Frameworks/MindSpore/Dialect.h"
+#include "Frameworks/MindSpore/Target.h"
+#include "Frameworks/StableHLO/Import/Import.h"
+#include "Frameworks/StableHLO/OpaqueDialects.h"
+#include "Frameworks/StableHLO/Rules/RuleBuilder.h"
+#include "Frameworks/StableHLO/Target.h"
+#include "Frameworks/Torch/TMTensor.h"
+
+#include <mutex>
+
+using namespace mlir;
+
+namespace shardopt {
+
+static void addRulesAndTargets() {
+  for (auto add : {ms::addRules, hlo::addContractionRules, hlo::addControlRules,
+                   hlo::addElementwiseRules, hlo::addIndexingRules, hlo::addShapeRules})
+    add(RuleTable::get());
+  Target::add("xla", hlo::createTarget);
+  Target::add("mindspore", [](llvm::VersionTuple release, ModuleOp module) {
+    return ms::createTarget(release, /*isAscend=*/true, module);
+  });
+  Target::add("mindspore-gpu", [](llvm::VersionTuple release, ModuleOp module) {
+    return ms::createTarget(release, /*isAscend=*/false, module);
+  });
+  // MindSpore's transformer layers are a model, though they ship inside the framework.
+  addPackages({"mindspore/parallel/_transformer", "mindspore/nn/transformer"}, false);
+  addPackages({"mindspore", "jax", "flax", "optax", "torch", "torch_mlir", "shardopt"});
+}
+
+void registerFrameworks(DialectRegistry &registry) {
+  static std::once_flag once;
+  std::call_once(once, addRulesAndTargets);
+  registry.insert<ms::MindSporeDialect, TMTensorDialect>();
+}
+
+std::optional<std::pair<size_t, std::string>> prepareToParse(StringRef contents, bool isText,
+                                                             MLIRContext *context) {
+  if (std::optional<size_t> pretty = isText ? findPrettyStableHLO(contents) : std::nullopt)
+    return {{*pretty, "this StableHLO is in pretty form, and only the generic form can be "
+                      "read; convert it with: python -m shardopt.jax FILE > generic.mlir"}};
+  if (mentionsStableHLO(contents, isText)) {
+    context->allowUnregisteredDialects();
+    hlo::loadOpaqueDialects(context);
+  }
+  return std::nullopt;
+}
+
+LogicalResult importAnnotations(ModuleOp module) {
+  expandTorchOps(module);
+  return importStableHLO(module);
+}
+
+} // namespace shardopt

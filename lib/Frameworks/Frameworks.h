@@ -1,0 +1,24 @@
+#ifndef SHARDOPT_FRAMEWORKS_FRAMEWORKS_H
+#define SHARDOPT_FRAMEWORKS_FRAMEWORKS_H
+
+// The one place that lists the frameworks. The core reaches them only through what they register
+// here: dialects, rules and targets.
+
+#include "mlir/IR/BuiltinOps.h"
+
+namespace shardopt {
+
+/// Adds the frameworks' dialects to `registry`. The first call also adds their rules and targets.
+void registerFrameworks(mlir::DialectRegistry &registry);
+
+/// Prepares `context` to parse MLIR that has a framework's ops. Returns the offset of what cannot
+/// be parsed, and why.
+std::optional<std::pair<size_t, std::string>> prepareToParse(llvm::StringRef contents, bool isText,
+                                                             mlir::MLIRContext *context);
+
+/// Turns each framework's own shardings into annotations. Doing so again changes nothing.
+mlir::LogicalResult importAnnotations(mlir::ModuleOp module);
+
+} // namespace shardopt
+
+#endif // SHARDOPT_FRAMEWORKS_FRAMEWORKS_H

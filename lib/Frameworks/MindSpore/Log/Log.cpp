@@ -1,0 +1,447 @@
+#include "Frameworks/MindSpore/Log/Log.h"
+
+#include "Frameworks/MindSpore/Log/KnownErrors.h"
+#include "Frameworks/MindSpore/Log/Stacks.h"
+#include "Support/Divisors.h"
+#include "Support/Wording.h"
+
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/StringMap.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+
+#include <cstring>
+#include <numeric>
+
+using namespace llvm;
+using namespace shardopt::logs;
+
+namespace shardopt {
+namespace {
+
+constexpr size_t kMaxCauses = 20, kMaxQuote = 400;
+constexpr StringLiteral kCaptureGraph =
+    "run the job with MS_DEV_SAVE_GRAPHS=2 MS_DEV_SAVE_GRAPHS_PATH=graphs in its environment, and "
+    "then: shard-opt --verify --devices=N --stages=K graphs";
+constexpr StringLiteral kErrorMarks[] = {"[ERROR]",     "Error: ",           "[CRITICAL]",
+                                         "[EXCEPTION]", "Exception: ",       " - ERROR ",
+                                         "core dumped", "Segmentation fault"};
+/// These tell of a failure only in the last lines, where a job that ends well has none of them.
+constexpr StringLiteral kLastWords[] = {
+    "abort",  "cancelled",     "error",  "exception",  "fail",      "fatal",   "interrupt",
+    "killed", "out of memory", "signal", "terminated", "timed out", "timeout", "traceback"};
+constexpr KnownError kOtherDetail{Role::Detail, "refused-strategy",
+                                  "",           "MindSpore refused the strategy of {op}: {detail}",
+                                  "",           true};
+
+/// Tells which of up to 64 texts a line may hold, from one look at every four bytes of it.
+class KeyFilter {
+public:
+  /// `key` has at least 7 bytes, so that one of the looks falls within it.
+  void add(StringRef key, unsigned index) {
+    for (size_t offset = 0; offset < kStep; ++offset)
+      table[hash(key.data() + offset)] |= uint64_t{1} << index;
+  }
+
+  uint64_t getCandidates(StringRef line) const {
+    uint64_t found = 0;
+    for (size_t at = 0; at + kStep <= line.size(); at += kStep)
+      found |= table[hash(line.data() + at)];
+    return found;
+  }
+
+private:
+  static constexpr size_t kStep = 4, kBits = 14;
+
+  static uint32_t hash(const char *bytes) {
+    uint32_t word = 0;
+    std::memcpy(&word, bytes, kStep);
+    return word * 0x9E3779B1U >> (32 - kBits);
+  }
+
+  std::vector<uint64_t> table = std::vector<uint64_t>(size_t{1} << kBits);
+};
+
+/// The first line that states an error, and how often it recurs.
+struct Cause {
+  const KnownError *error;
+  Captures captures;
+  StringRef line;
+  unsigned number;
+  int64_t count = 1;
+  bool isExplained = false;
+};
+
+/// `Add` for a line with `AddInfo77:`.
+StringRef findOpName(StringRef line) {
+  for (size_t at = line.find("Info"); at != StringRef::npos; at = line.find("Info", at + 1)) {
+    StringRef after = line.drop_front(at + 4).drop_while(isDigit).ltrim(' ');
+    StringRef word = line.take_front(at).rsplit(' ').second;
+    if ((after.starts_with(":") || after.starts_with(",")) && !word.empty() &&
+        all_of(word, isAlnum))
+      return word;
+  }
+  return {};
+}
+
+SmallVector<int64_t> readNumbers(StringRef text) {
+  SmallVector<int64_t> numbers;
+  for (int64_t number = 0; !(text = text.drop_until(isDigit)).consumeInteger(10, number);)
+    numbers.push_back(number);
+  return numbers;
+}
+
+/// A slice of one layout can be made from another only if the sizes are in a small ratio.
+void compareShapes(Captures &captures) {
+  SmallVector<int64_t> net = readNumbers(captures["net"]), saved = readNumbers(captures["saved"]);
+  auto isMultiple = [](int64_t a, int64_t b) {
+    return a > 0 && b > 0 && (a % b == 0 || b % a == 0);
+  };
+  std::string reshard = "convert it with: shard-ckpt reshard DIR OUT --from OLD --to NEW, where "
+                        "OLD and NEW are each job's strategy file or config";
+  if (all_of_zip(net, saved, isMultiple)) {
+    captures["cause"] = "; it seems to be split for other degrees";
+    captures["reshard"] = reshard;
+  } else {
+    captures["cause"] = "; neither is an even slice of the other";
+    captures["reshard"] =
+        "check that the model's sizes are the checkpoint's; if they are, " + reshard;
+  }
+}
+
+class Explainer {
+public:
+  explicit Explainer(const MemoryBuffer &buffer) : buffer(buffer), log(buffer.getBuffer()) {
+    for (auto [index, error] : enumerate(errors))
+      filter.add(getKeyText(error.pattern), index % kErrorBit);
+    for (StringRef mark : kErrorMarks)
+      filter.add(mark, kErrorBit);
+  }
+
+  std::vector<Message> run() {
+    constexpr size_t kWindow = size_t{32} << 20;
+    size_t released = 0;
+    for (size_t at = 0; at < log.size();) {
+      StringRef line = log.slice(at, log.find('\n', at));
+      ++number;
+      if (uint64_t candidates = filter.getCandidates(line))
+        readLine(line, candidates);
+      at += line.size() + 1;
+      if (at - released > kWindow) {
+        const_cast<MemoryBuffer &>(buffer).dontNeedIfMmap();
+        released = at;
+      }
+    }
+    return explain();
+  }
+
+private:
+  static constexpr unsigned kErrorBit = 63;
+
+  std::optional<Cause> recognise(StringRef line, uint64_t candidates = ~uint64_t{0}) const {
+    for (auto [index, error] : enumerate(errors)) {
+      if (!(candidates >> index % kErrorBit & 1) || !error.within.empty())
+        continue;
+      if (std::optional<Captures> captures = match(error.pattern, line.rtrim()))
+        return Cause{&error, std::move(*captures), line, number};
+    }
+    return std::nullopt;
+  }
+
+  void readLine(StringRef line, uint64_t candidates) {
+    bool isError = candidates >> kErrorBit &&
+                   any_of(kErrorMarks, [&](StringRef mark) { return line.contains(mark); });
+    if (isError && !firstError.data()) {
+      firstError = line;
+      firstErrorNumber = number;
+    }
+    errorLines += isError;
+    std::optional<Cause> cause = recognise(line, candidates);
+    bool isParallel = isError && line.contains("[ERROR] PARALLEL(");
+    if (cause && cause->error->role != Role::Detail)
+      add(std::move(*cause));
+    else if (isParallel || (cause && !line.contains("[INFO]") && !line.contains("[DEBUG]")))
+      readDetail(line, std::move(cause));
+  }
+
+  /// A process logs the cause first, and then a line for each function that it fails out of.
+  void readDetail(StringRef line, std::optional<Cause> cause) {
+    StringRef process = line.split("PARALLEL(").second.split(')').first, op = findOpName(line);
+    std::string writer = (getRankTag(line) + " " + process).str();
+    auto open = unfinished.find(writer);
+    if (open != unfinished.end() && !cause) {
+      if (!op.empty())
+        causes[open->second].captures.try_emplace("op", op.str());
+    } else {
+      if (!cause) {
+        StringRef detail = line.split("PARALLEL(").second.split("] ").second.split("] ").second;
+        if (!op.empty() && detail.starts_with(op.str() + "Info"))
+          detail = detail.split(':').second;
+        detail = detail.take_front(kMaxQuote).trim();
+        cause = {&kOtherDetail, {{"detail", detail.empty() ? "..." : detail.str()}}, line, number};
+      }
+      if (!op.empty())
+        cause->captures["op"] = op;
+      if (std::optional<size_t> index = add(std::move(*cause));
+          index && unfinished.size() < 1 << 16)
+        unfinished[writer] = *index;
+    }
+    if (line.contains("Init failed"))
+      unfinished.erase(writer);
+  }
+
+  std::optional<size_t> add(Cause cause) {
+    std::string key = cause.error->pattern.str();
+    for (const auto &[name, text] : cause.captures)
+      key += '\n' + text;
+    if (auto known = byKey.find(key); known != byKey.end()) {
+      ++causes[known->second].count;
+      return known->second;
+    }
+    // Each detail comes with an exception.
+    if (causes.size() == 2 * kMaxCauses) {
+      hasMore = true;
+      return std::nullopt;
+    }
+    causes.push_back(std::move(cause));
+    return byKey[key] = causes.size() - 1;
+  }
+
+  /// The exception that `detail` led to.
+  Cause *findException(const Cause &detail) {
+    auto op = detail.captures.find("op");
+    Cause *next = nullptr;
+    for (Cause &other : causes) {
+      if (other.error->role == Role::OpFailure && op != detail.captures.end() &&
+          StringRef(other.captures["op"]).equals_insensitive(op->second))
+        return &other;
+      bool hasOwnDetail = any_of(causes, [&](const Cause &each) {
+        return each.error->role == Role::Detail && each.captures.contains("op") &&
+               other.error->role == Role::OpFailure &&
+               each.captures.at("op") == other.captures.at("op");
+      });
+      if (!next && other.number > detail.number && other.error->role != Role::Detail &&
+          !hasOwnDetail)
+        next = &other;
+    }
+    return next;
+  }
+
+  SourcePosition locate(StringRef line, unsigned at) const {
+    StringRef quote = line.take_front(kMaxQuote).trim();
+    return {buffer.getBufferIdentifier().str(), at, 0, quote.str()};
+  }
+
+  /// `exception` has the stack, and is `cause` itself unless that is a detail.
+  Stack readStack(const Cause &cause, const Cause &exception) const {
+    if (exception.error->role == Role::PythonError)
+      return readPythonStack(log, exception.line);
+    // The first stack for this kind of op belongs to the first detail about it.
+    if (exception.isExplained)
+      return {{}, "another op of this kind failed too; this rank's own log has the line", {}};
+    return readGraphStack(
+        log, exception.line, cause.captures.contains("op") ? cause.captures.at("op") : "reshape",
+        [&](StringRef line) {
+          std::optional<Cause> other = recognise(line, filter.getCandidates(line));
+          // Without an exception of its own, a detail cannot tell its stack from another's.
+          if (exception.error->role == Role::Detail)
+            return line.contains("Error: ") ||
+                   (other && findOpName(line) != findOpName(cause.line));
+          return other && other->error->role != Role::Detail &&
+                 other->error->role != Role::PythonError &&
+                 (other->error != exception.error || other->captures != exception.captures);
+        });
+  }
+
+  /// A row of the table that also asks for words in the traceback is more exact.
+  const KnownError &refine(const KnownError &error, const Stack &stack) const {
+    for (const KnownError &other : errors)
+      if (!other.within.empty() && other.pattern == error.pattern)
+        for (StringRef word : split(other.within, '|'))
+          if (any_of(stack.lines, [&](StringRef line) { return line.contains(word); }))
+            return other;
+    return error;
+  }
+
+  /// A log that stops within a line may have lost digits of the number that ends it.
+  bool mayBeCut(Cause &cause) const {
+    if (cause.line.end() != log.end() || !isDigit(cause.line.back()))
+      return false;
+    auto strategy = cause.captures.find("strategy"), ways = cause.captures.find("ways");
+    if (strategy == cause.captures.end() || ways == cause.captures.end())
+      return true;
+    int64_t size = readNumbers(cause.captures["size"]).front();
+    for (int64_t count : readNumbers(strategy->second))
+      if (count > 0 && size % count != 0 && itostr(count).starts_with(ways->second)) {
+        ways->second = itostr(count);
+        return false;
+      }
+    return true;
+  }
+
+  Message describe(Cause cause, const Cause &exception) const {
+    if (exception.captures.contains("op"))
+      cause.captures["op"] = exception.captures.at("op");
+    Stack stack = readStack(cause, exception);
+    bool isCut = mayBeCut(cause);
+    Captures &captures = cause.captures;
+    captures.try_emplace("op", "an op");
+    if (captures.contains("size") && captures.contains("ways"))
+      captures["degrees"] = joinNumbers(
+          listDivisors(std::gcd(readNumbers(captures["size"]).front(),
+                                std::min<int64_t>(readNumbers(captures["ways"]).front(), 1 << 30))),
+          "or");
+    if (captures.contains("saved"))
+      compareShapes(captures);
+
+    const KnownError &error = refine(*cause.error, stack);
+    SourcePosition inLog = locate(cause.line, cause.number);
+    Message message{Severity::Error, error.rule.str(), stack.blame.value_or(inLog),
+                    expand(error.meaning, captures)};
+    for (const SourcePosition &caller : stack.callers)
+      message.notes.push_back({caller, "called from here"});
+    if (stack.blame || cause.count > 1)
+      message.notes.push_back(
+          {inLog, cause.count > 1 ? formatv("the log has this {0} times, first here", cause.count)
+                                  : std::string("the log has this here")});
+    if (!stack.doubt.empty())
+      message.notes.push_back({{}, stack.doubt.str()});
+    if (isCut)
+      message.notes.push_back(
+          {{}, "the log ends in this line, so its last number may be cut short"});
+    message.fix = expand(error.fix, captures);
+    if (message.fix.empty())
+      message.fix = kCaptureGraph;
+    else if (error.needsGraph || (!stack.blame && error.role != Role::PythonError))
+      message.fix += ("; for the exact edit, " + kCaptureGraph).str();
+    return message;
+  }
+
+  /// A job that is killed, or dies in a library, logs no error line of the usual kinds.
+  void findLastWords() {
+    constexpr unsigned kLastLines = 10;
+    StringRef rest = log.drop_back(log.ends_with("\n"));
+    for (unsigned back = 0; back < kLastLines && !rest.empty(); ++back) {
+      StringRef line = rest.substr(rest.rfind('\n') + 1);
+      rest = rest.drop_back(std::min(line.size() + 1, rest.size()));
+      bool isRoutine = line.contains("INFO") || line.contains("WARNING");
+      if (!isRoutine && any_of(kLastWords, [&](StringRef word) {
+            return line.take_front(kMaxQuote).contains_insensitive(word);
+          })) {
+        firstError = line;
+        firstErrorNumber = number - back;
+        ++errorLines;
+      }
+    }
+  }
+
+  Message describeUnknown() {
+    if (!firstError.data())
+      findLastWords();
+    if (!firstError.data()) {
+      Message message{Severity::Warning,
+                      "unknown-error",
+                      {buffer.getBufferIdentifier().str()},
+                      "this log has no known error"};
+      message.notes.push_back({{}, "it has no error line at all; another rank's log may"});
+      return message;
+    }
+    Message message{Severity::Error, "unknown-error", locate(firstError, firstErrorNumber),
+                    "the job failed, but this log has no known error"};
+    message.notes.push_back({{},
+                             "this is the first of " + countNoun(errorLines, "error line") +
+                                 "; after a time-out, the cause is in another rank's log"});
+    message.fix = ("to check how the model is split, " + kCaptureGraph).str();
+    return message;
+  }
+
+  std::vector<Message> explain() {
+    std::vector<Message> messages;
+    auto report = [&](const Cause &cause, Cause &exception) {
+      messages.push_back(describe(cause, exception));
+      exception.isExplained = true;
+    };
+    for (Cause &cause : causes) {
+      if (cause.error->role != Role::Detail) {
+        if (!cause.isExplained)
+          report(cause, cause);
+        continue;
+      }
+      Cause *exception = findException(cause);
+      bool isVague = cause.error == &kOtherDetail;
+      // The head of one rank's log may be missing, or its last line cut short.
+      auto saysMore = [&](const Cause &other) {
+        return other.error->role == Role::Detail && other.error != &kOtherDetail &&
+               findOpName(other.line) == findOpName(cause.line);
+      };
+      if (isVague && any_of(causes, saysMore))
+        continue;
+      if (exception && exception->error->role == Role::OpFailure)
+        report(cause, *exception);
+      else if (!isVague || !exception)
+        report(cause, cause);
+    }
+    if (messages.empty())
+      messages.push_back(describeUnknown());
+    if (hasMore)
+      messages.back().notes.push_back({{}, "the log has more errors, which are not shown"});
+    return messages;
+  }
+
+  const MemoryBuffer &buffer;
+  StringRef log;
+  ArrayRef<KnownError> errors = getKnownErrors();
+  KeyFilter filter;
+
+  unsigned number = 0, firstErrorNumber = 0;
+  StringRef firstError;
+  int64_t errorLines = 0;
+  std::vector<Cause> causes;
+  StringMap<size_t> byKey;
+  /// For each process, the cause whose follow-on lines it is still writing.
+  StringMap<size_t> unfinished;
+  bool hasMore = false;
+};
+
+bool startsLikeMlir(StringRef text) {
+  for (text = text.ltrim(); text.starts_with("//");)
+    text = text.split('\n').second.ltrim();
+  StringRef line = text.take_front(200).split('\n').first;
+  if (line.starts_with("#") || line.starts_with("!") || line.starts_with("%"))
+    return line.split(' ').second.starts_with("= ");
+  if (line.consume_front("module"))
+    return line.empty() || line.contains('{');
+  if (line.starts_with("\""))
+    return line.contains("\"(");
+  return line.empty() || line.starts_with("func.") || line.starts_with("shard.") ||
+         line.starts_with("builtin.") || line.starts_with("ML\xEFR");
+}
+
+} // namespace
+
+bool isLog(StringRef text, StringRef file) {
+  std::string name = sys::path::filename(file).lower();
+  StringRef extension = sys::path::extension(name);
+  bool isCompressed = text.starts_with("\x1F\x8B") || text.starts_with("\xFD\x37zXZ");
+  if (extension == ".mlir" || extension == ".ir" || isCompressed || startsLikeMlir(text))
+    return false;
+  if (name.find(".log") != std::string::npos || extension == ".out" || extension == ".err")
+    return true;
+  // Most logs show what they are at once, so a large one is not searched to its end for each mark.
+  constexpr size_t kBlock = size_t{1} << 20, kOverlap = 256;
+  for (size_t at = 0; at < text.size(); at += kBlock) {
+    StringRef block = text.substr(at, kBlock + kOverlap);
+    for (StringRef mark :
+         {"[ERROR]", "[WARNING]", "[INFO]", " - INFO - ", "Error: ", "Traceback ("})
+      if (block.contains(mark))
+        return true;
+    if (at == 0 && any_of(getKnownErrors(),
+                          [&](auto &error) { return match(error.pattern, block).has_value(); }))
+      return true;
+  }
+  return false;
+}
+
+std::vector<Message> explainLog(const MemoryBuffer &log) { return Explainer(log).run(); }
+
+} // namespace shardopt

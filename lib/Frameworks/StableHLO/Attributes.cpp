@@ -1,0 +1,439 @@
+#include "Frameworks/StableHLO/Attributes.h"
+
+#include "mlir/IR/BuiltinAttributes.h"
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace shardopt::hlo {
+
+StringRef getMnemonic(Operation *op) {
+  StringRef name = op ? op->getName().getStringRef() : "";
+  return name.consume_front("stablehlo.") ? name : "";
+}
+
+static DictionaryAttr getProperties(Operation *op) {
+  return op->isRegistered() ? nullptr
+                            : dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
+}
+
+Attribute getAttr(Operation *op, StringRef name) {
+  if (DictionaryAttr properties = getProperties(op))
+    if (Attribute found = properties.get(name))
+      return found;
+  return op->getDiscardableAttr(name);
+}
+
+void setAttr(Operation *op, StringRef name, Attribute value) {
+  NamedAttrList properties(getProperties(op));
+  properties.set(name, value);
+  op->removeDiscardableAttr(name);
+  (void)op->setPropertiesFromAttribute(properties.getDictionary(op->getContext()), nullptr);
+}
+
+std::optional<int64_t> getInteger(Operation *op, StringRef name) {
+  auto number = dyn_cast_if_present<IntegerAttr>(getAttr(op, name));
+  return number ? number.getValue().trySExtValue() : std::nullopt;
+}
+
+std::optional<Dims> getIntegers(Operation *op, StringRef name) {
+  Attribute attribute = getAttr(op, name);
+  if (auto array = dyn_cast_if_present<DenseI64ArrayAttr>(attribute))
+    return Dims(array.asArrayRef());
+  auto dense = dyn_cast_if_present<DenseIntElementsAttr>(attribute);
+  if (dense && dense.getElementType().isInteger(64) && dense.size() <= int64_t{2} * kMaxRank)
+    return Dims(dense.getValues<int64_t>());
+  return std::nullopt;
+}
+
+std::optional<Dims> getIntegers(Operation *op, StringRef name, size_t count,
+                                std::optional<int64_t> byDefault) {
+  if (byDefault && !getAttr(op, name))
+    return Dims(count, *byDefault);
+  std::optional<Dims> list = getIntegers(op, name);
+  return list && list->size() == count ? list : std::nullopt;
+}
+
+bool hasElementRegions(Operation *op) {
+  return op->getNumRegions() != 0 &&
+         llvm::is_contained({"all_reduce", "map", "reduce", "reduce_scatter", "reduce_window",
+                             "scatter", "select_and_scatter", "sort"},
+                            getMnemonic(op));
+}
+
+bool hasSideEffect(Operation *op) {
+  if (getMnemonic(op) != "custom_call")
+    return false;
+  auto flag = dyn_cast_if_present<BoolAttr>(getAttr(op, "has_side_effect"));
+  auto target = dyn_cast_if_present<StringAttr>(getAttr(op, "call_target_name"));
+  // A move to another kind of memory has the flag only to keep its place.
+  return flag && flag.getValue() && !(target && target == "annotate_device_placement");
+}
+
+Attribute getSplatValue(Value value) {
+  Operation *op = value.getDefiningOp();
+  // The limit also ends a cycle, which an unverified region may hold.
+  for (int steps = 0;
+       steps < 4 && getMnemonic(op) == "broadcast_in_dim" && op->getNumOperands() == 1; ++steps)
+    op = op->getOperand(0).getDefiningOp();
+  if (getMnemonic(op) != "constant")
+    return {};
+  auto splat = dyn_cast_if_present<SplatElementsAttr>(getAttr(op, "value"));
+  return splat ? splat.getSplatValue<Attribute>() : Attribute();
+}
+
+StringRef getCombiningOp(Combiner combiner) {
+  static constexpr StringLiteral kOps[] = {"add",     "multiply", "maximum", "minimum", "maximum",
+                                           "minimum", "and",      "or",      "xor"};
+  return kOps[static_cast<int>(combiner)];
+}
+
+std::optional<Combiner> getCombiner(Region &body) {
+  if (!body.hasOneBlock() || body.getNumArguments() != 2 || !llvm::hasNItems(body.front(), 2))
+    return std::nullopt;
+  Operation &op = body.front().front();
+  if (op.getNumResults() != 1 || !llvm::equal(body.front().back().getOperands(), op.getResults()) ||
+      !(llvm::equal(op.getOperands(), body.getArguments()) ||
+        llvm::equal(op.getOperands(), llvm::reverse(body.getArguments()))))
+    return std::nullopt;
+  Type element = getElementTypeOrSelf(op.getResult(0));
+  StringRef name = getMnemonic(&op);
+  // XLA's collectives have no bitwise reduction of wider integers.
+  if (element.isInteger(1) && llvm::is_contained({"or", "add", "maximum"}, name))
+    return Combiner::Or;
+  if (element.isInteger(1) && llvm::is_contained({"and", "multiply", "minimum"}, name))
+    return Combiner::And;
+  bool isUnsigned = element.isUnsignedInteger();
+  for (Combiner combiner : {Combiner::Sum, Combiner::Product})
+    if (name == getCombiningOp(combiner))
+      return combiner;
+  for (Combiner combiner : {isUnsigned ? Combiner::UnsignedMax : Combiner::Max,
+                            isUnsigned ? Combiner::UnsignedMin : Combiner::Min})
+    if (name == getCombiningOp(combiner) && element.isIntOrFloat())
+      return combiner;
+  return std::nullopt;
+}
+
+namespace {
+
+/// Reads the text of an opaque attribute. After a fault it reads nothing more.
+class Scanner {
+public:
+  explicit Scanner(Attribute attribute) {
+    if (auto opaque = dyn_cast_if_present<OpaqueAttr>(attribute))
+      text = opaque.getAttrData();
+  }
+
+  bool isAtEnd() const { return !hasFailed && text.ltrim().empty(); }
+
+  void require(bool condition) {
+    hasFailed |= !condition;
+    if (hasFailed)
+      text = {};
+  }
+
+  bool accept(StringRef token) { return (text = text.ltrim()).consume_front(token); }
+  void expect(StringRef token) { require(accept(token)); }
+
+  StringRef readWord() {
+    text = text.ltrim();
+    StringRef word =
+        text.take_while([](char c) { return llvm::isAlnum(c) || StringRef("_.$-").contains(c); });
+    text = text.drop_front(word.size());
+    require(!word.empty());
+    return word;
+  }
+
+  int64_t readInteger() {
+    int64_t number = 0;
+    require(!(text = text.ltrim()).consumeInteger(10, number));
+    return number;
+  }
+
+  /// A word, or a string with MLIR's escapes.
+  std::string readName() {
+    if (!accept("\""))
+      return readWord().str();
+    std::string name;
+    while (!text.empty() && text.front() != '"') {
+      bool isEscaped = text.consume_front("\\") && text.size() >= 2;
+      uint8_t byte = text.empty() ? 0 : text.front();
+      bool isHex = isEscaped && llvm::tryGetHexFromNibbles(text[0], text[1], byte);
+      name.push_back(static_cast<char>(byte));
+      text = text.substr(isHex ? 2 : 1);
+    }
+    expect("\"");
+    return name;
+  }
+
+  void readList(StringRef open, StringRef close, function_ref<void()> readItem) {
+    expect(open);
+    if (accept(close))
+      return;
+    for (bool hasMore = true; hasMore; hasMore = accept(","))
+      readItem();
+    expect(close);
+  }
+
+  Dims readIntegers() {
+    Dims list;
+    readList("[", "]", [&] { list.push_back(readInteger()); });
+    return list;
+  }
+
+  /// Reads `<name = [0, 1], other = 2>`, whose names must be among those of `fields`.
+  void readFields(ArrayRef<std::pair<StringRef, Dims *>> fields) {
+    readList("<", ">", [&] {
+      StringRef name = readWord();
+      expect("=");
+      const auto *field = llvm::find_if(fields, [&](auto &known) { return known.first == name; });
+      require(field != fields.end());
+      if (field != fields.end())
+        *field->second = text.ltrim().starts_with("[") ? readIntegers() : Dims{readInteger()};
+    });
+  }
+
+  template <typename T>
+  std::optional<T> finish(T value) const {
+    return isAtEnd() ? std::optional(std::move(value)) : std::nullopt;
+  }
+
+private:
+  StringRef text;
+  bool hasFailed = false;
+};
+
+ConvDims readConvDims(Scanner &in, StringRef batch, StringRef feature) {
+  ConvDims dims;
+  int64_t position = 0;
+  in.readList("[", "]", [&] {
+    StringRef label = in.readWord();
+    unsigned number = 0;
+    if (label == batch) {
+      dims.batch = position;
+    } else if (label == feature) {
+      dims.feature = position;
+    } else if (!label.getAsInteger(10, number) && number < kMaxRank) {
+      dims.spatial.resize(std::max<size_t>(dims.spatial.size(), number + 1), -1);
+      dims.spatial[number] = position;
+    } else {
+      in.require(false);
+    }
+    ++position;
+  });
+  return dims;
+}
+
+SdyMesh readMesh(Scanner &in) {
+  SdyMesh mesh;
+  in.expect("<");
+  in.readList("[", "]", [&] {
+    std::string name = in.readName();
+    in.expect("=");
+    mesh.axes.push_back({std::move(name), in.readInteger()});
+  });
+  if (in.accept(",")) {
+    in.expect("device_ids");
+    in.expect("=");
+    mesh.deviceIds = in.readIntegers();
+  }
+  in.expect(">");
+  return mesh;
+}
+
+/// Reads the `(2)4` of a part of an axis.
+void readPart(Scanner &in, CutSpec &cut) {
+  in.expect("(");
+  cut.preSize = in.readInteger();
+  in.expect(")");
+  cut.size = in.readInteger();
+  in.require(cut.preSize > 0 && cut.size > 0);
+}
+
+/// Reads the start of one of StableHLO's attributes, which may leave out its name inside another.
+void readOpening(Scanner &in, StringRef name) {
+  if (in.accept("#stablehlo."))
+    in.expect(name);
+  in.expect("<");
+}
+
+void readKey(Scanner &in, StringRef key) {
+  in.expect(key);
+  in.expect("=");
+}
+
+/// StableHLO's own spelling of a mesh. One with `device_ids` is not read.
+SdyMesh readGroupMesh(Scanner &in) {
+  SdyMesh mesh;
+  readOpening(in, "mesh");
+  readKey(in, "axes");
+  in.readList("[", "]", [&] {
+    readOpening(in, "mesh_axis");
+    readKey(in, "name");
+    std::string name = in.readName();
+    in.expect(",");
+    readKey(in, "size");
+    mesh.axes.push_back({std::move(name), in.readInteger()});
+    in.expect(">");
+  });
+  in.expect(">");
+  return mesh;
+}
+
+DimSpec readAxes(Scanner &in) {
+  DimSpec dim;
+  in.readList("{", "}", [&] {
+    if (in.accept("?")) {
+      dim.open = dim.cuts.empty();
+      return;
+    }
+    CutSpec &cut = dim.cuts.emplace_back(CutSpec{in.readName()});
+    in.require(!cut.axis.empty());
+    if (in.accept(":"))
+      readPart(in, cut);
+  });
+  return dim;
+}
+
+SdySharding readSharding(Scanner &in) {
+  SdySharding sharding;
+  in.expect("<");
+  if (in.accept("mesh")) {
+    sharding.inlineMesh = readMesh(in);
+  } else {
+    in.expect("@");
+    sharding.meshName = in.readName();
+  }
+  in.expect(",");
+  in.readList("[", "]", [&] {
+    sharding.spec.dims.push_back(readAxes(in));
+    // A priority orders Shardy's propagation, where ours goes by cost.
+    if (in.accept("p"))
+      in.readInteger();
+  });
+  while (in.accept(",")) {
+    StringRef name = in.readWord();
+    in.require(name == "replicated" || name == "unreduced");
+    in.expect("=");
+    if (in.accept("max"))
+      sharding.spec.combiner = Combiner::Max;
+    else if (in.accept("min"))
+      sharding.spec.combiner = Combiner::Min;
+    else
+      in.accept("sum");
+    DimSpec axes = readAxes(in);
+    if (name == "unreduced")
+      sharding.spec.partial = std::move(axes.cuts);
+  }
+  in.expect(">");
+  return sharding;
+}
+
+} // namespace
+
+StringRef getComparisonDirection(Operation *op) {
+  Scanner in(getAttr(op, "comparison_direction"));
+  in.expect("comparison_direction");
+  return in.readWord();
+}
+
+std::optional<DotDims> getDotDims(Operation *op) {
+  Scanner in(getAttr(op, "dot_dimension_numbers"));
+  DotDims dims;
+  in.expect("dot");
+  in.readFields({{"lhs_batching_dimensions", &dims.lhsBatch},
+                 {"rhs_batching_dimensions", &dims.rhsBatch},
+                 {"lhs_contracting_dimensions", &dims.lhsContracting},
+                 {"rhs_contracting_dimensions", &dims.rhsContracting}});
+  in.require(dims.lhsBatch.size() == dims.rhsBatch.size() &&
+             dims.lhsContracting.size() == dims.rhsContracting.size());
+  return in.finish(std::move(dims));
+}
+
+std::optional<std::array<ConvDims, 3>> getConvDims(Operation *op) {
+  Scanner in(getAttr(op, "dimension_numbers"));
+  std::array<ConvDims, 3> dims;
+  in.expect("conv<");
+  dims[0] = readConvDims(in, "b", "f");
+  in.expect("x");
+  dims[1] = readConvDims(in, "o", "i");
+  in.expect("->");
+  dims[2] = readConvDims(in, "b", "f");
+  in.expect(">");
+  in.require(
+      llvm::all_equal({dims[0].spatial.size(), dims[1].spatial.size(), dims[2].spatial.size()}));
+  return in.finish(std::move(dims));
+}
+
+std::optional<IndexingDims> getIndexingDims(Operation *op) {
+  bool isGather = getMnemonic(op) == "gather";
+  Scanner in(getAttr(op, isGather ? "dimension_numbers" : "scatter_dimension_numbers"));
+  IndexingDims dims;
+  Dims vectorDim = {0};
+  in.expect(getMnemonic(op));
+  in.readFields({{isGather ? "offset_dims" : "update_window_dims", &dims.window},
+                 {isGather ? "collapsed_slice_dims" : "inserted_window_dims", &dims.collapsed},
+                 {isGather ? "operand_batching_dims" : "input_batching_dims", &dims.operandBatch},
+                 {isGather ? "start_indices_batching_dims" : "scatter_indices_batching_dims",
+                  &dims.indicesBatch},
+                 {isGather ? "start_index_map" : "scatter_dims_to_operand_dims", &dims.indexed},
+                 {"index_vector_dim", &vectorDim}});
+  in.require(vectorDim.size() == 1 && dims.operandBatch.size() == dims.indicesBatch.size());
+  dims.indexVectorDim = vectorDim.empty() ? 0 : vectorDim.front();
+  return in.finish(std::move(dims));
+}
+
+std::optional<SdyMesh> parseMesh(Attribute attribute) {
+  Scanner in(attribute);
+  in.expect("mesh");
+  SdyMesh mesh = readMesh(in);
+  return in.finish(std::move(mesh));
+}
+
+std::optional<GroupAxes> parseGroupAxes(Attribute attribute) {
+  Scanner in(attribute);
+  GroupAxes groups;
+  in.expect("replica_group_mesh_axes<");
+  readKey(in, "mesh");
+  if (in.accept("@"))
+    groups.meshName = in.readName();
+  else
+    groups.inlineMesh = readGroupMesh(in);
+  in.expect(",");
+  readKey(in, "axes");
+  in.readList("[", "]", [&] {
+    readOpening(in, "axis_ref");
+    readKey(in, "name");
+    CutSpec &cut = groups.axes.emplace_back(CutSpec{in.readName()});
+    if (in.accept(",")) {
+      readKey(in, "sub_axis_info");
+      readPart(in, cut);
+    }
+    in.expect(">");
+  });
+  in.expect(">");
+  return in.finish(std::move(groups));
+}
+
+std::optional<std::vector<std::string>> parseManualAxes(Attribute attribute) {
+  Scanner in(attribute);
+  std::vector<std::string> axes;
+  in.expect("manual_axes");
+  in.readList("{", "}", [&] { axes.push_back(in.readName()); });
+  return in.finish(std::move(axes));
+}
+
+std::optional<std::vector<SdySharding>> parseShardings(Attribute attribute) {
+  Scanner in(attribute);
+  std::vector<SdySharding> shardings;
+  if (in.accept("sharding_per_value<")) {
+    in.readList("[", "]", [&] { shardings.push_back(readSharding(in)); });
+    in.expect(">");
+  } else {
+    in.expect("sharding");
+    shardings.push_back(readSharding(in));
+  }
+  return in.finish(std::move(shardings));
+}
+
+} // namespace shardopt::hlo

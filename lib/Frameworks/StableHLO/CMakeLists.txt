@@ -1,0 +1,1 @@
+shardopt_library(ShardOptStableHLO LINK ShardOptAnalysis)

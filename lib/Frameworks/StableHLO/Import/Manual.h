@@ -1,0 +1,39 @@
+#ifndef SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H
+#define SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H
+
+// JAX's shard_map, and the collectives in its body.
+
+#include "Frameworks/StableHLO/Attributes.h"
+#include "shardopt/Dialect/Shard.h"
+
+#include "llvm/ADT/StringMap.h"
+
+namespace shardopt {
+
+inline constexpr llvm::StringLiteral kManualComputation = "sdy.manual_computation";
+
+/// Whether `op` holds per-device code, before or after its import.
+bool isManualOp(mlir::Operation *op);
+
+/// The functions that are called, directly or not, in the regions of the ops that `matches`.
+llvm::DenseSet<mlir::Operation *>
+findCalleesWithin(mlir::ModuleOp module, llvm::function_ref<bool(mlir::Operation *)> matches);
+
+/// Replaces a manual computation by a `shard.manual`. One that `isNested` in another is written out
+/// in place. Each operand and result has a layout over the manual axes alone, or null for none.
+/// Fails if the op is malformed.
+mlir::LogicalResult importManual(mlir::Operation *op, MeshOp mesh,
+                                 llvm::ArrayRef<LayoutAttr> inputs,
+                                 llvm::ArrayRef<LayoutAttr> outputs, bool isNested);
+
+/// Whether a StableHLO op belongs in a per-device program.
+bool isPerDeviceOp(llvm::StringRef mnemonic);
+
+/// Replaces such an op by the dialect's own, and returns whether there is one. Otherwise it stays,
+/// as an op of replicas. `meshes` are those that its groups may name.
+bool importPerDeviceOp(mlir::Operation *op, MeshOp mesh,
+                       const llvm::StringMap<hlo::SdyMesh> &meshes);
+
+} // namespace shardopt
+
+#endif // SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H

@@ -1,0 +1,219 @@
+// Gather and scatter. Where the indexed dimension is split, each device serves the indices that it
+// holds: a gather leaves zeros for the others and is summed, and a scatter skips them.
+
+#include "Dialect/Collectives.h"
+#include "Frameworks/StableHLO/Rules/RuleBuilder.h"
+
+#include "mlir/IR/TypeUtilities.h"
+
+using namespace mlir;
+
+namespace shardopt::hlo {
+namespace {
+
+/// The parts that a gather and a scatter share, by their `FactorRule::getTensor` indices.
+struct Roles {
+  SmallVector<size_t, 2> tables, slices;
+  size_t indices;
+  /// For a dimension of the tables that the indices address.
+  Factor addressed;
+  /// For a dimension along which the indices are listed.
+  Factor listed;
+};
+
+Places at(ArrayRef<size_t> tensors, int64_t dim) {
+  return llvm::map_to_vector<4>(tensors, [&](size_t tensor) { return Place{tensor, dim}; });
+}
+
+/// The dimensions of the slices that follow those of the indices.
+Dims getListedDims(const IndexingDims &dims, int64_t sliceRank) {
+  return llvm::filter_to_vector<4>(
+      llvm::seq(sliceRank), [&](int64_t dim) { return !llvm::is_contained(dims.window, dim); });
+}
+
+void mapListedDims(RuleBuilder &b, const IndexingDims &dims, const Roles &roles) {
+  int64_t next = 0;
+  for (int64_t dim : getListedDims(dims, b.getRank(roles.slices.front()))) {
+    next += next == dims.indexVectorDim ? 1 : 0;
+    Places places = at(roles.slices, dim);
+    places.push_back({roles.indices, next});
+    Factor factor = roles.listed;
+    if (const auto *batch = llvm::find(dims.indicesBatch, next++);
+        batch != dims.indicesBatch.end()) {
+      places.append(at(roles.tables, dims.operandBatch[batch - dims.indicesBatch.begin()]));
+      factor = {};
+    }
+    factor.size = b.getSize(places.front());
+    b.add(factor, places);
+  }
+  b.require(std::max(next, dims.indexVectorDim + 1) >= b.getRank(roles.indices));
+}
+
+void mapIndexing(RuleBuilder &b, const Roles &roles) {
+  std::optional<IndexingDims> dims = getIndexingDims(b.op);
+  if (!b.require(dims && isa<IntegerType>(getElementTypeOrSelf(b.op->getOperand(roles.indices)))))
+    return;
+  int64_t components = dims->indexVectorDim == b.getRank(roles.indices)
+                           ? 1
+                           : b.getSize({roles.indices, dims->indexVectorDim});
+  b.require(components == static_cast<int64_t>(dims->indexed.size()) &&
+            llvm::all_of(dims->indexed, [&](int64_t d) { return d >= 0 && d < b.getRank(0); }));
+  mapListedDims(b, *dims, roles);
+
+  ArrayRef<int64_t> window = dims->window;
+  for (int64_t dim : llvm::seq(b.getRank(0))) {
+    if (llvm::is_contained(dims->operandBatch, dim))
+      continue;
+    Places places = at(roles.tables, dim), slices;
+    int64_t size = b.getSize(places.front());
+    if (!llvm::is_contained(dims->collapsed, dim) && b.require(!window.empty()))
+      slices = at(roles.slices, window.consume_front());
+    int64_t length = slices.empty() ? 1 : b.getSize(slices.front());
+    if (length == 1 && llvm::is_contained(dims->indexed, dim)) {
+      Factor factor = roles.addressed;
+      factor.size = size;
+      b.add(factor, places);
+    } else if (length == size) {
+      places.append(slices);
+      b.parallel(places);
+    } else {
+      b.whole(places, "its slices may straddle two devices");
+    }
+  }
+}
+
+/// Replaces the indices by the device's own, with -1 for a row that it does not hold. Returns where
+/// any component is -1, in the shape of one component, or null if no indexed dimension is split.
+/// Without `clamps` only a lone index has such a mask, and it gets 0 in place of -1.
+Value localizeIndices(LocalOp &local, const IndexingDims &dims, unsigned operand, bool clamps) {
+  const TensorRule &table = local.getRule().operands[0];
+  // The slices come after the indices. Where they take all of a dimension, any device can serve.
+  ArrayRef<DimRule> sliceDims = local.getRule().getTensor(operand + 1).dims;
+  auto isLocal = [&](int64_t dim) {
+    return local.getLayout(0)[dim].isWhole() || llvm::is_contained(sliceDims, table.dims[dim]);
+  };
+  if (llvm::all_of(dims.indexed, isLocal))
+    return {};
+  Builder build(local.getBuilder(), local.getLoc());
+  Value indices = local.getOperand(operand);
+  bool isNarrow = getElementTypeOrSelf(indices).isSignlessInteger(32) &&
+                  llvm::all_of(table.shape, llvm::isInt<31>);
+  // From 2^63 they would turn negative, and be clamped to the first row in place of the last.
+  if (RankedTensorType type = getType(indices); type.getElementType().isUnsignedInteger(64))
+    indices = build.create("minimum", type, {indices, build.fill(type, llvm::maxIntN(64))});
+  indices = build.convert(indices, local.getBuilder().getIntegerType(isNarrow ? 32 : 64));
+
+  SmallVector<Value> components;
+  Value isAbsent;
+  for (auto [position, dim] : llvm::enumerate(dims.indexed)) {
+    Value &index = components.emplace_back(indices);
+    if (dims.indexed.size() > 1)
+      index = build.sliceAt(indices, dims.indexVectorDim, static_cast<int64_t>(position));
+    if (isLocal(dim))
+      continue;
+    RankedTensorType type = getType(index);
+    if (clamps)
+      index = build.create("clamp", type,
+                           {build.fill(type, 0), index, build.fill(type, table.shape[dim] - 1)});
+    index = local.toLocalIndex(local.getBuilder(), table.dims[dim].factors.front(), index);
+    if (!clamps && type.getNumElements() != 1)
+      continue;
+    Value own = build.isNegative(index);
+    if (!clamps)
+      index = build.select(own, build.fill(type, 0), index);
+    isAbsent = isAbsent ? build.create("or", own.getType(), {isAbsent, own}) : own;
+  }
+  local.setOperand(operand, components.size() == 1
+                                ? components.front()
+                                : build.create("concatenate", indices.getType(), components,
+                                               build.property("dimension", dims.indexVectorDim)));
+  return isAbsent;
+}
+
+/// What the op was promised about its indices does not hold for the local or padded ones.
+void dropPromises(Operation *op) {
+  for (StringRef name : {"indices_are_sorted", "unique_indices"})
+    if (getAttr(op, name))
+      setAttr(op, name, BoolAttr::get(op->getContext(), false));
+}
+
+void describeGather(RuleBuilder &b) {
+  Type element = getElementTypeOrSelf(b.op->getResult(0));
+  b.require(getIntegers(b.op, "slice_sizes", b.getRank(0)) && getIdentity(Combiner::Sum, element));
+  Combiner combiner = element.isInteger(1) ? Combiner::Or : Combiner::Sum;
+  mapIndexing(b, {{0}, {2}, 1, {1, FactorKind::Reduced, combiner}, {}});
+  b.rule.linearOperands = {0b1};
+}
+
+LogicalResult localizeGather(LocalOp &local) {
+  IndexingDims dims = getIndexingDims(local.getOp()).value_or(IndexingDims());
+  Value isAbsent = localizeIndices(local, dims, 1, /*clamps=*/true);
+  Operation *gather = local.clone();
+  dropPromises(gather);
+  Dims sizes = getIntegers(gather, "slice_sizes").value_or(Dims());
+  for (auto [size, held] : llvm::zip_equal(sizes, getType(gather->getOperand(0)).getShape()))
+    size = std::min(size, held);
+  setAttr(gather, "slice_sizes", local.getBuilder().getDenseI64ArrayAttr(sizes));
+  if (!isAbsent)
+    return success();
+
+  Builder build(local.getBuilder(), local.getLoc());
+  RankedTensorType type = local.getResultTensorType();
+  Dims listed = getListedDims(dims, type.getRank());
+  isAbsent = build.reshape(
+      isAbsent, llvm::map_to_vector(listed, [&](int64_t dim) { return type.getDimSize(dim); }));
+  Value zeros = build.fill(type, getIdentity(Combiner::Sum, type.getElementType()));
+  local.setResults(build.select(build.broadcast(isAbsent, type.getShape(), listed), zeros,
+                                gather->getResult(0)));
+  return success();
+}
+
+void describeScatter(RuleBuilder &b) {
+  size_t count = b.op->getNumResults();
+  if (!b.require(b.op->getNumOperands() == 2 * count + 1 && b.op->getNumRegions() == 1))
+    return;
+  Roles roles{{}, {}, count, {}, {1, FactorKind::Whole, Combiner::Sum, "its updates may collide"}};
+  for (size_t input = 0; input < count; ++input) {
+    roles.tables.append({input, b.getResult(input)});
+    roles.slices.push_back(count + 1 + input);
+  }
+  if (std::optional<Combiner> combiner = getCombiner(b.op->getRegion(0))) {
+    roles.listed = {1, FactorKind::Reduced, *combiner};
+    b.rule.operands[0].access = Access::Accumulate;
+    if (combiner == Combiner::Sum)
+      b.rule.linearOperands = {0b101, 0b100};
+  }
+  mapIndexing(b, roles);
+}
+
+LogicalResult localizeScatter(LocalOp &local) {
+  local.maskReducedPadding();
+  Value isAbsent = localizeIndices(local, getIndexingDims(local.getOp()).value_or(IndexingDims()),
+                                   local.getOp()->getNumResults(), /*clamps=*/false);
+  Operation *scatter = local.clone();
+  dropPromises(scatter);
+  if (!isAbsent)
+    return success();
+
+  // A lone index may not be out of bounds. XLA would write back the row that it clamps to, and if
+  // the table is a dynamic slice, read that row without clamping, from a neighbour's part.
+  Builder build(local.getBuilder(), local.getLoc());
+  isAbsent = build.reshape(isAbsent, {});
+  SmallVector<Value> results;
+  for (auto [table, updated] : llvm::zip(scatter->getOperands(), scatter->getResults()))
+    results.push_back(
+        build.select(build.broadcast(isAbsent, getType(table).getShape()), table, updated));
+  local.setResults(results);
+  return success();
+}
+
+} // namespace
+
+void addIndexingRules(RuleTable &table) {
+  table.add({"stablehlo.gather"}, makeRule({2}, describeGather, localizeGather),
+            Arithmetic::Gather);
+  table.add({"stablehlo.scatter"}, makeRule(atLeast(3), describeScatter, localizeScatter),
+            Arithmetic::Scatter);
+}
+
+} // namespace shardopt::hlo

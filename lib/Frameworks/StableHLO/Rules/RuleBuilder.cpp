@@ -1,0 +1,74 @@
+#include "Frameworks/StableHLO/Rules/RuleBuilder.h"
+
+using namespace mlir;
+
+namespace shardopt::hlo {
+
+Places RuleBuilder::across(size_t begin, size_t end, int64_t dim) {
+  Places places;
+  for (size_t tensor = begin; tensor < end; ++tensor)
+    places.push_back({tensor, dim});
+  return places;
+}
+
+void RuleBuilder::add(Factor factor, ArrayRef<Place> places) {
+  FactorId id = rule.addFactor(factor);
+  for (Place place : places)
+    if (check(place))
+      getTensor(place).dims[place.dim].factors.push_back(id);
+}
+
+std::optional<FactorRule> RuleBuilder::finish() && {
+  for (const TensorRule &tensor : llvm::concat<TensorRule>(rule.operands, rule.results)) {
+    for (auto [dim, size] : llvm::zip_equal(tensor.dims, tensor.shape)) {
+      int64_t product = 1;
+      for (FactorId id : dim.factors)
+        require(!llvm::MulOverflow(product, rule.factors[id].size, product));
+      // A single factor may stand for each of several segments.
+      require(dim.factors.empty() || product == size ||
+              (dim.factors.size() == 1 && product > 0 && size % product == 0));
+    }
+  }
+  // There is nothing to split in an empty tensor.
+  if (llvm::any_of(rule.factors, [](const Factor &factor) { return factor.size == 0; }))
+    return FactorRule(op);
+  return isValid ? std::optional(std::move(rule)) : std::nullopt;
+}
+
+static bool isStaticTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && tensor.getRank() <= kMaxRank;
+}
+
+OpRule makeRule(Arity arity, void (*describe)(RuleBuilder &),
+                LogicalResult (*localize)(LocalOp &)) {
+  OpRule entry;
+  entry.describe = [=](Operation *op) -> std::optional<FactorRule> {
+    bool hasArity = arity.isVariadic
+                        ? op->getNumOperands() >= arity.operands && op->getNumResults() > 0
+                        : op->getNumOperands() == arity.operands && op->getNumResults() == 1;
+    if (!hasArity || !llvm::all_of(op->getOperandTypes(), isStaticTensor) ||
+        !llvm::all_of(op->getResultTypes(), isStaticTensor))
+      return std::nullopt;
+    RuleBuilder builder(op);
+    describe(builder);
+    return std::move(builder).finish();
+  };
+  if (localize)
+    entry.localize = [=](LocalOp &local) {
+      bool isSplit = llvm::any_of(llvm::seq<FactorId>(local.getRule().factors.size()),
+                                  [&](FactorId id) { return !local.getSplit(id).isWhole(); });
+      return isSplit ? localize(local) : localizeByCloning(local);
+    };
+  return entry;
+}
+
+bool isZero(Value value) {
+  Attribute splat = getSplatValue(value);
+  if (auto real = dyn_cast_if_present<FloatAttr>(splat))
+    return real.getValue().isZero();
+  auto integer = dyn_cast_if_present<IntegerAttr>(splat);
+  return integer && integer.getValue().isZero();
+}
+
+} // namespace shardopt::hlo

@@ -1,1 +1,0 @@
-shardopt_library(ShardOptImport LINK ShardOptDialect UPSTREAM MLIRFuncDialect MLIRLinalgDialect)

@@ -1,1 +1,0 @@
-shardopt_library(ShardOptLog LINK ShardOptFindings)

@@ -1,0 +1,1 @@
+shardopt_library(ShardOptOptions NO_IR LINK ShardOptMessages)

@@ -1,1 +1,0 @@
-shardopt_library(ShardOptStates LINK ShardOptAnalysis)

@@ -1,0 +1,1 @@
+shardopt_library(ShardOptVerify LINK ShardOptCost ShardOptPerDevice)

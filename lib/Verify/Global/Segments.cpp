@@ -1,0 +1,140 @@
+// A fused weight that is split into contiguous pieces, and whose product is then cut into its
+// parts. With `gate_up` on two devices, one holds all of `gate` and the other all of `up`. Our
+// lowering moves the product first. A framework in which each rank cuts its own piece in two
+// multiplies gate by gate, and no shape shows it.
+
+#include "Analysis/Origins.h"
+#include "Verify/Global/Checker.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace shardopt {
+namespace {
+
+/// A dimension that its users take apart, each element going to one of them.
+struct Parting {
+  NodeId user;
+  TensorId tensor;
+  unsigned dim;
+  SmallVector<int64_t> segments;
+};
+
+double countElements(ArrayRef<int64_t> shape) {
+  return Layout(shape.size()).getLocalElements(shape);
+}
+
+/// Whether the op takes some of the positions of dimension `dim`, and all of the others.
+bool slices(const Node &node, Use use, unsigned dim) {
+  const TensorRule &operand = node.rule->operands[use.operand];
+  if (node.kind != NodeKind::Op || !node.hasRule || node.results.empty() || use.operand != 0 ||
+      node.rule->isReshape || !llvm::equal(node.rule->linearOperands, ArrayRef<uint64_t>{0b1}))
+    return false;
+  if (!operand.dims[dim].segments.empty())
+    return true;
+  // A slice that drops the dimension has no factor for it.
+  return node.operands.size() == 1 && operand.dims[dim].factors.empty() && operand.shape[dim] > 1 &&
+         node.rule->results[0].shape.size() + 1 == operand.shape.size();
+}
+
+std::optional<Parting> findParting(const Graph &graph, TensorId tensor, unsigned dim) {
+  ArrayRef<int64_t> shape = graph.getShape(tensor);
+  std::optional<Parting> parting;
+  double taken = 0;
+  for (Use use : graph.tensor(tensor).uses) {
+    const Node &node = graph.node(use.node);
+    if (!slices(node, use, dim))
+      continue;
+    for (TensorId result : node.results)
+      taken += countElements(graph.getShape(result));
+    if (!parting)
+      parting = {use.node, tensor, dim,
+                 llvm::to_vector(node.rule->operands[use.operand].dims[dim].segments)};
+  }
+  if (!parting || llvm::is_contained(shape, kDynamicSize) || taken != countElements(shape))
+    return std::nullopt;
+  if (parting->segments.empty())
+    parting->segments.assign(shape[dim], 1);
+  return parting;
+}
+
+class SegmentCheck {
+public:
+  explicit SegmentCheck(Checker &checker)
+      : checker(checker), graph(checker.graph),
+        marksParameters(llvm::any_of(llvm::seq<NodeId>(graph.getEntry().getNumArguments()),
+                                     [&](NodeId id) { return graph.isParameter(id); })) {}
+
+  void check(const Parting &parting) {
+    for (Origin origin : findMajorOrigins(checker.program, parting.tensor, parting.dim)) {
+      const Split &split = getSplit(origin);
+      if (!isWeight(origin.node) || checker.cutAcrossGroups.contains(origin.node) ||
+          !split.withinSegments(parting.segments).isWhole() ||
+          subtractAxes(split.getAxes(), findBatchAxes(checker.program, parting.tensor, parting.dim))
+              .empty())
+        continue;
+      int64_t ways = countWaysOfWholeGroups(graph, parting.tensor, parting.dim, split.getCount());
+      // Each segment may have to be split fewer ways than their sum.
+      for (int64_t each : llvm::reverse(listDivisors(ways)))
+        if (Attribute fix =
+                checker.finder.splitSegments(origin.node, origin.factor, parting.segments, each)) {
+          report(parting, origin, fix, each);
+          break;
+        }
+    }
+  }
+
+private:
+  const Split &getSplit(Origin origin) const {
+    return checker.program.getPlacement().getAssignment(origin.node).splits[origin.factor];
+  }
+
+  bool isWeight(NodeId id) const {
+    return graph.node(id).kind == NodeKind::Argument && !graph.getAttribute(id, names::kBatchDim) &&
+           (graph.isParameter(id) || !marksParameters);
+  }
+
+  void report(const Parting &parting, Origin origin, Attribute fix, int64_t ways) {
+    std::string text =
+        formatv("is split {0} across the {1} segments of its dimension {2}, so no "
+                "device holds the same part of each",
+                checker.say.split(getSplit(origin)), parting.segments.size(), origin.factor);
+    checker.addRepair("undeclared-segments", origin.node, fix);
+    Finding *finding = checker.report(origin.node,
+                                      Finding::warning("undeclared-segments",
+                                                       graph.getAnnotationLocation(origin.node),
+                                                       checker.say.node(origin.node) + " " + text),
+                                      checker.say.getPlanCause(origin.node, text));
+    if (!finding)
+      return;
+    finding->note(graph.getLocation(parting.user), "the segments are taken apart here")
+        .note("--lower moves the data first; a framework in which each rank cuts its own piece, "
+              "such as PyTorch, computes wrong values")
+        .withFix(
+            checker.say.edit(origin.node, fix) +
+            (ways == getSplit(origin).getCount() ? " splits each segment alike"
+             : ways > 1
+                 ? formatv(" splits each segment {0} ways, the most that all allow", ways).str()
+                 : " keeps it whole, as no split suits every segment"))
+        .withEdit(checker.say.editData(origin.node, fix));
+  }
+
+  Checker &checker;
+  const Graph &graph;
+  bool marksParameters;
+};
+
+} // namespace
+
+void checkSegments(Checker &checker) {
+  // Such a framework moves the data by itself, and cannot spell segments.
+  if (!checker.devices.op || checker.target.reshardsReshapes)
+    return;
+  SegmentCheck check(checker);
+  for (auto [id, tensor] : llvm::enumerate(checker.graph.getTensors()))
+    for (unsigned dim = 0; dim < checker.graph.getShape(id).size(); ++dim)
+      if (std::optional<Parting> parting = findParting(checker.graph, id, dim))
+        check.check(*parting);
+}
+
+} // namespace shardopt

@@ -1,0 +1,14 @@
+#ifndef SHARDOPT_VERIFY_GLOBAL_WHY_H
+#define SHARDOPT_VERIFY_GLOBAL_WHY_H
+
+#include "Analysis/Program.h"
+
+namespace shardopt {
+
+/// Emits a remark on the layout of each value that `value` names: by its `shard.name`, as an
+/// argument, or as the LINE or FILE:LINE of the op that computes it.
+mlir::LogicalResult explainLayout(ModuleAnalysis &analysis, llvm::StringRef value);
+
+} // namespace shardopt
+
+#endif // SHARDOPT_VERIFY_GLOBAL_WHY_H
