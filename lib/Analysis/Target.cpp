@@ -11,7 +11,7 @@ static llvm::MapVector<StringRef, Target::Factory> &getFactories() {
   return factories;
 }
 
-void Target::add(StringRef name, Factory factory) { getFactories()[name] = factory; }
+void Target::addFactory(StringRef name, Factory factory) { getFactories()[name] = factory; }
 
 llvm::Expected<std::unique_ptr<Target>> Target::create(StringRef name, ModuleOp module) {
   auto [framework, version] = name.trim().split('@');

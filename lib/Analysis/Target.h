@@ -29,7 +29,7 @@ public:
 
   using Factory = std::unique_ptr<Target> (*)(llvm::VersionTuple release, mlir::ModuleOp module);
   /// Makes a name known to `create`. Call it before any analysis runs.
-  static void add(llvm::StringRef name, Factory factory);
+  static void addFactory(llvm::StringRef name, Factory factory);
 
   /// Adds the faults of counts that the generic rules accept.
   virtual void checkCounts(const Node &node, const FactorCounts &counts, const Devices &devices,

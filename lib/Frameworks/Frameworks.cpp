@@ -19,11 +19,11 @@ static void addRulesAndTargets() {
   for (auto add : {ms::addRules, hlo::addContractionRules, hlo::addControlRules,
                    hlo::addElementwiseRules, hlo::addIndexingRules, hlo::addShapeRules})
     add(RuleTable::get());
-  Target::add("xla", hlo::createTarget);
-  Target::add("mindspore", [](llvm::VersionTuple release, ModuleOp module) {
+  Target::addFactory("xla", hlo::createTarget);
+  Target::addFactory("mindspore", [](llvm::VersionTuple release, ModuleOp module) {
     return ms::createTarget(release, /*isAscend=*/true, module);
   });
-  Target::add("mindspore-gpu", [](llvm::VersionTuple release, ModuleOp module) {
+  Target::addFactory("mindspore-gpu", [](llvm::VersionTuple release, ModuleOp module) {
     return ms::createTarget(release, /*isAscend=*/false, module);
   });
   // MindSpore's transformer layers are a model, though they ship inside the framework.
