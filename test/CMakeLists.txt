@@ -11,7 +11,7 @@ function(shardopt_unit_tests name)
     RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/unit)
 endfunction()
 
-shardopt_unit_tests(Analysis NO_IR LINK ShardOptAnalysis)
+shardopt_unit_tests(Analysis PRECOMPILED mlir LINK ShardOptAnalysis UPSTREAM MLIRParser)
 shardopt_unit_tests(Layout NO_IR LINK ShardOptLayout)
 shardopt_unit_tests(Lowering PRECOMPILED mlir LINK ShardOptRuntime UPSTREAM MLIRParser)
 set_source_files_properties(unit/Lowering/StockTest.cpp PROPERTIES

@@ -72,9 +72,11 @@ def ShardVerifyPass : Shard_Pass<"shard-verify"> {
 }
 
 def ShardWhyPass : Shard_Pass<"shard-why"> {
-  let summary = "Say why a value has its layout";
+  let summary = "Say why a value has its layout, and verify";
   let options = [
     Option<"value", "value", "std::string", "", "A name, or the line of an op">,
+    Option<"propagates", "propagate", "bool", "false", "Leave out the target's defaults">,
+    Option<"verifies", "verify", "bool", "true", "Turn this off if a later pass verifies">,
   ];
 }
 

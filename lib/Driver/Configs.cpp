@@ -174,6 +174,13 @@ std::optional<std::string> answerDirectly(const llvm::MemoryBuffer &input, MLIRC
   }
   if (input.getBuffer().ltrim().empty() || getInputKind(input) != InputKind::Log)
     return std::nullopt;
+  if (const Steps &steps = request.steps;
+      steps.propagate || steps.lower || steps.checkLowering || steps.describes() ||
+      steps.exportFormat != ExportFormat::None || !steps.why.empty())
+    (void)Finding::error("bad-input",
+                         FileLineColLoc::get(context, input.getBufferIdentifier(), 1, 1),
+                         "a log holds no program, so it can only be explained")
+        .emit();
   for (const Message &message : explainLog(input))
     (void)emitMessage(context, message);
   return "";

@@ -162,7 +162,9 @@ struct ShardVerifyPass : ShardPass<impl::ShardVerifyPassBase<ShardVerifyPass>> {
 struct ShardWhyPass : ShardPass<impl::ShardWhyPassBase<ShardWhyPass>> {
   using ShardPass::ShardPass;
   LogicalResult runStep(ModuleAnalysis &analysis) override {
-    return explainLayout(analysis, value);
+    VerifyOptions options{.assumesPropagation = propagates || analysis.isPropagated};
+    return failure(failed(explainLayout(analysis, value, options)) ||
+                   (verifies && failed(verifyModule(analysis, options))));
   }
 };
 
@@ -228,13 +230,14 @@ void addStepPasses(OpPassManager &pipeline, const Steps &steps) {
   else if (steps.fixBorders)
     pipeline.addPass(createShardFixBordersPass());
   if (!steps.why.empty())
-    pipeline.addPass(createShardWhyPass({steps.why}));
+    pipeline.addPass(
+        createShardWhyPass({steps.why, steps.propagate || wantsLowering, /*verifies=*/false}));
   // The lowering, the report and the plan verify by themselves.
   if (lowers)
     return pipeline.addPass(createShardLowerPass({.checks = steps.checkLowering}));
   if (steps.propagate || wantsLowering)
     pipeline.addPass(createShardPropagatePass());
-  if ((steps.verify || steps.fix) && !steps.describes())
+  if ((steps.verify || steps.fix || !steps.why.empty()) && !steps.describes())
     pipeline.addPass(createShardVerifyPass());
 }
 

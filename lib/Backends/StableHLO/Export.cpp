@@ -99,10 +99,11 @@ static LogicalResult collectOps(ModuleOp module, SmallVectorImpl<Operation *> &o
         groups && !isa<DenseIntElementsAttr>(groups))
       return refuse(op, "the replica groups of this collective were not read",
                     "write them as a table of device ids");
-    if (!op->isRegistered() || isa<ModuleOp, MeshOp, ManualOp, YieldOp>(op) ||
-        isa<func::FuncDialect>(op->getDialect()))
+    if (isa<ModuleOp, MeshOp, ManualOp, YieldOp>(op) ||
+        llvm::is_contained({"stablehlo", "chlo", "mhlo", "sdy", "func"},
+                           op->getName().getDialectNamespace()))
       return WalkResult::advance();
-    if (!isa<ShardDialect>(op->getDialect()) || isa<SendOp, RecvOp>(op))
+    if (!isa_and_present<ShardDialect>(op->getDialect()) || isa<SendOp, RecvOp>(op))
       return refuse(op, op->getName().getStringRef() + " is not a StableHLO op");
     if (!llvm::all_of(op->getResultTypes(), isStaticTensor))
       return refuse(op, "a value that moves between devices has no static shape");

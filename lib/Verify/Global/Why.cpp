@@ -60,11 +60,12 @@ static void explain(Checker &checker, TensorId id) {
                              : " would cost about the same"));
 }
 
-LogicalResult explainLayout(ModuleAnalysis &analysis, StringRef value) {
+LogicalResult explainLayout(ModuleAnalysis &analysis, StringRef value,
+                            const VerifyOptions &options) {
   FindingList findings;
   bool isFound = false;
   analysis.forEachProgram(findings, [&](Program &program) {
-    Checker checker(program, findings, {});
+    Checker checker(program, findings, options);
     for (TensorId id : llvm::seq<TensorId>(program.getGraph().getTensors().size())) {
       if (!isNamed(checker, id, value))
         continue;

@@ -1,0 +1,144 @@
+"""Every kind of input through every step, by the command, C, Python and the plugin.
+
+The command's answer is in VERDICTS. Each other surface must give its diagnostics and its output.
+"""
+
+import json
+import re
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+import shardopt
+
+HERE = Path(__file__).parent / "Inputs" / "matrix"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+# The options of each step, and its pass.
+STEPS = {
+    "verify": ({"verify": "true"}, "shard-verify"),
+    "fix-borders": ({"fix-borders": "true"}, "shard-fix-borders"),
+    "fix": ({"fix": "true"}, "shard-fix"),
+    "propagate": ({"propagate": "true"}, "shard-propagate"),
+    "why": ({}, "shard-why{value=VALUE}"),
+    "lower": ({"lower": "true"}, "shard-lower"),
+    "report": ({"report": "json"}, "shard-report{format=json}"),
+    "plan": ({"export": "plan"}, "shard-export-plan"),
+    "stablehlo": ({"export": "stablehlo"}, "shard-export-stablehlo"),
+    "search": ({"search": "json", "cluster": "a100", "global-batch": "8"}, None),
+}
+
+# The file, the options that it needs, and the flags that turn it into the input.
+INPUTS = {
+    "linalg": (HERE / "linalg.mlir", {}, []),
+    "bytecode": (HERE / "linalg.mlir", {}, ["--emit-bytecode"]),
+    "per-device": (HERE / "linalg.mlir", {}, ["--lower"]),
+    "faulty": (HERE / "faulty.mlir", {}, []),
+    "stablehlo": (HERE / "stablehlo.mlir", {}, []),
+    "torch": (HERE / "torch.mlir", {}, []),
+    "dump": (EXAMPLES / "default_strategy.ir", {"devices": "128"}, []),
+    "config": (HERE / "config.yaml", {}, []),
+    "model": (HERE / "config.json", {"devices": "2"}, []),
+    "log": (EXAMPLES / "failed_job.log", {}, []),
+}
+# What --why asks about, if not x.
+VALUES = {"dump": "states", "config": "input_ids", "model": "input_ids"}
+
+# For each input, the steps that fail, with a part of their error. Every other step succeeds.
+NO_SEARCH = {"search": "--search needs a"}
+NO_EXPORT = {"stablehlo": "is not a StableHLO op"}
+NEEDS_SOUND = ("verify", "propagate", "why", "lower", "report", "plan", "stablehlo")
+VERDICTS = {
+    "linalg": NO_SEARCH | NO_EXPORT,
+    "bytecode": NO_SEARCH | NO_EXPORT,
+    "per-device": NO_SEARCH
+    | NO_EXPORT
+    | {"why": "no tensor is", "report": "lowered", "plan": "lowered"},
+    "faulty": NO_SEARCH | dict.fromkeys(NEEDS_SOUND, "6 is not divisible by 4"),
+    "stablehlo": NO_SEARCH,
+    "torch": NO_SEARCH | NO_EXPORT,
+    "dump": NO_SEARCH | NO_EXPORT,
+    "config": NO_EXPORT,
+    "model": NO_EXPORT,
+    "log": NO_SEARCH
+    | dict.fromkeys(NEEDS_SOUND, "a log holds no program")
+    | dict.fromkeys(("verify", "fix-borders", "fix"), "32 is not divisible by 128"),
+}
+
+
+def run(*command):
+    done = subprocess.run(list(map(str, command)), capture_output=True, text=True)
+    assert done.returncode in (0, 1), done.stderr
+    return done
+
+
+def read(done):
+    return done.returncode == 0, list(map(json.loads, done.stderr.splitlines())), done.stdout
+
+
+def as_flags(options):
+    return [f"--{name}={value}" for name, value in options.items()]
+
+
+@pytest.fixture
+def cell(request, tmp_path):
+    kind, step = request.param.split(":")
+    file, needed, flags = INPUTS[kind]
+    if flags:
+        assert run("shard-opt", file, *flags, "-o", tmp_path / "input.mlir").returncode == 0
+        file = tmp_path / "input.mlir"
+    options = {**needed, **STEPS[step][0]}
+    if step == "why":
+        options["why"] = VALUES.get(kind, "x")
+    answer = read(run("shard-opt", file, *as_flags(options), "--diagnostics=json", "-o", "-"))
+    return kind, step, file, options, answer
+
+
+def for_cells(keeps=lambda kind, step: True):
+    cells = [f"{kind}:{step}" for kind in INPUTS for step in STEPS if keeps(kind, step)]
+    return pytest.mark.parametrize("cell", cells, indirect=True)
+
+
+@for_cells()
+def test_the_command_answers_or_names_the_cause(cell):
+    kind, step, _, _, (succeeded, found, output) = cell
+    errors = " ".join(each["message"] for each in found if each["severity"] == "error")
+    cause = VERDICTS[kind].get(step)
+    assert (succeeded, bool(output), bool(errors)) == (not cause, not cause, bool(cause)), errors
+    assert not cause or cause in errors
+
+
+@for_cells()
+def test_c_and_python_agree_with_the_command(cell):
+    _, _, file, options, answer = cell
+    words = [word for pair in options.items() for word in pair]
+    assert read(run("capi-process", file, *words)) == answer
+    result = shardopt.process(file, **{n.replace("-", "_"): v for n, v in options.items()})
+    printed = shardopt.format_diagnostics(result.diagnostics, "json").splitlines()
+    assert (result.ok, list(map(json.loads, printed)), result.output) == answer
+
+
+# A log and a search have no IR, and so no pass.
+@for_cells(lambda kind, step: kind != "log" and step != "search")
+def test_the_plugin_agrees_with_the_command(cell, tmp_path):
+    kind, step, file, options, (succeeded, found, output) = cell
+    # mlir-opt reads only MLIR, so it gets the others as shard-opt has read them.
+    if file.suffix != ".mlir":
+        made = tmp_path / "read.mlir"
+        flags = [*as_flags(INPUTS[kind][1]), "--mlir-print-debuginfo", "--diagnostics=json"]
+        _, of_reader, _ = read(run("shard-opt", file, *flags, "-o", made))
+        file, found = made, [each for each in found if each not in of_reader]
+    build = Path(shutil.which("shard-opt")).parents[1]
+    plugin = f"--load-dialect-plugin={build}/lib/ShardOptPlugin.so"
+    pipeline = f"--pass-pipeline=builtin.module({STEPS[step][1]})"
+    pipeline = pipeline.replace("VALUE", options.get("why", ""))
+    done = run("mlir-opt-22", file, plugin, "--allow-unregistered-dialect", pipeline)
+    reported = re.findall(r"(error|warning|remark): .* \[([a-z-]+)\]$", done.stderr, re.M)
+    assert (done.returncode == 0, reported) == (
+        succeeded,
+        [(each["severity"], each["rule"]) for each in found],
+    ), done.stderr
+    if kind == "linalg":
+        assert done.stdout.startswith(output)
