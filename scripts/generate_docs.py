@@ -30,12 +30,31 @@ def write_rules(build: Path) -> str:
     return text
 
 
+def shorten_entry(entry: str) -> str:
+    """An op, attribute or pass, with a line or two for each of mlir-tblgen's tables."""
+    text, *tables = re.split(r"^#### ", entry, flags=re.M)
+    if "```mlir" in text:
+        text = re.sub(r"^Syntax:\n+```\n.*?^```\n", "", text, flags=re.M | re.S)
+    text = re.sub(r"^_(.*)_$", r"\1.", text, count=1, flags=re.M)
+    for table in tables:
+        if table.startswith("Options"):
+            for name, meaning in re.findall(r"^-(\S+) *: (.*)", table, re.M):
+                text += f"- Option `{name}`: {meaning}\n"
+        elif table.startswith("Attributes"):
+            names = re.findall(r"<code>(\w+)</code>", table)
+            text += "Attributes: " + ", ".join(f"`{name}`" for name in names) + ".\n"
+    if any("statically shaped" in table for table in tables):
+        text += "Shapes must be static.\n"
+    return text + "\n"
+
+
 def read_generated(build: Path, name: str) -> str:
-    """mlir-tblgen's page, without its notice and its lists of C++ traits."""
+    """mlir-tblgen's page, without its notice and what only C++ code needs."""
     text = (build / "include/shardopt" / name).read_text()
     text = re.sub(r"^(<!--|Traits:|Interfaces:|Effects:).*\n", "", text, flags=re.M)
     text = re.sub(r" \(::shardopt::\w+\)", "", text)
-    return re.sub(r"\n{3,}", "\n\n", text)
+    text = "".join(map(shorten_entry, re.split(r"^(?=### )", text, flags=re.M)))
+    return "\n" + re.sub(r"\n{3,}", "\n\n", text).strip() + "\n"
 
 
 def write_pages(build: Path) -> dict[str, str]:

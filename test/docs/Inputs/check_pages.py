@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 root = Path(sys.argv[1])
-pages = [root / "README.md", *sorted(root.glob("docs/*.md"))]
+pages = [root / "README.md", root / "CONTRIBUTING.md", *sorted(root.glob("docs/*.md"))]
 tests = "".join(
     path.read_text() for path in (*root.glob("test/docs/*.test"), *root.glob("test/python/*.py"))
 )
