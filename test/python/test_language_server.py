@@ -76,6 +76,38 @@ def test_an_error_appears_at_its_op_and_goes_with_the_edit(editor, newline):
     assert editor.notify("didClose", {}) == []
 
 
+def find_fixes(editor, error):
+    at = {"textDocument": {"uri": URI}, "range": error["range"]}
+    actions = editor.ask("textDocument/codeAction", context={"diagnostics": [error]}, **at)
+    return [a["edit"]["changes"][URI] for a in actions if a["title"].startswith("Change to")]
+
+
+LAYOUT = "#shard.layout<@mesh, [ dp ]>"
+RESULT = f"""\
+shard.mesh @mesh <dp = 4>
+func.func @main(%x: tensor<8xf32> {{shard.layout = {LAYOUT}}}, %y: tensor<6xf32>)
+    -> (tensor<6xf32> {{shard.layout = {LAYOUT}}}) {{
+  return %y : tensor<6xf32>
+}}
+"""
+
+
+@pytest.mark.parametrize("text", [PROGRAM, RESULT])
+def test_a_quick_fix_ends_its_error(editor, text):
+    (error,) = editor.open(text)
+    ((edit,),) = find_fixes(editor, error)
+    assert edit["range"]["start"]["line"] == 2
+    change = {"range": edit["range"], "text": edit["newText"]}
+    left = editor.notify("didChange", {"version": 2}, contentChanges=[change])
+    assert [each for each in left if each["severity"] == 1] == []
+
+
+def test_an_alias_gets_no_quick_fix(editor):
+    strategy = "#shard.strategy<(4)>"
+    (error,) = editor.open(f"#four = {strategy}\n" + PROGRAM.replace(strategy, "#four"))
+    assert find_fixes(editor, error) == []
+
+
 def test_columns_count_utf16(editor):
     text = PROGRAM.replace("\n  return %y", " return %z")
     (error,) = editor.open(text)

@@ -6,6 +6,7 @@
 #include "mlir/Support/ToolUtilities.h"
 #include "llvm/Support/ConvertUTF.h"
 #include "llvm/Support/LSP/Protocol.h"
+#include "llvm/Support/Regex.h"
 
 using namespace llvm;
 
@@ -99,7 +100,14 @@ public:
       addNote(note.position, note.text);
     if (!message.fix.empty())
       text += "\nfix: " + message.fix;
+    json::Array edits;
+    for (const Edit<SourcePosition> &edit : message.edits)
+      if (edit.position.file == file && !edit.before.empty() && !edit.after.empty())
+        edits.push_back(json::Object{{"start", getRange(edit.position).start},
+                                     {"before", fix(edit.before)},
+                                     {"after", fix(edit.after)}});
     return json::Object{
+        {"data", std::move(edits)},
         {"range", getRange(findInDocument(message.position))},
         {"severity", static_cast<int>(severities[static_cast<int>(message.severity)])},
         {"code", message.rule},
@@ -174,6 +182,45 @@ json::Array Document::diagnose(const Request &request) const {
                       return success();
                     });
   return diagnostics;
+}
+
+static lsp::Position getPosition(StringRef text, const char *at) {
+  StringRef before = text.take_front(at - text.data());
+  return {static_cast<int>(before.count('\n')), countUnits(before.substr(before.rfind('\n') + 1))};
+}
+
+json::Array Document::findFixes(const json::Object &diagnostic, const Request &request) const {
+  // An edit names where its op or argument starts, and others near it may have the same annotation.
+  constexpr unsigned kMaxTries = 8;
+  json::Array actions;
+  const json::Array *edits = diagnostic.getArray("data");
+  const json::Object *edit = edits && edits->size() == 1 ? edits->front().getAsObject() : nullptr;
+  if (!edit)
+    return actions;
+  StringRef after = edit->getString("after").value_or("");
+  std::string pattern;
+  for (char c : edit->getString("before").value_or(""))
+    if (c != ' ')
+      pattern += (pattern.empty() ? "" : "[[:space:]]*") + Regex::escape({&c, 1});
+  StringRef rest = StringRef(text).substr(findOffset(text, edit->getObject("start")));
+  SmallVector<StringRef, 1> match;
+  for (unsigned tries = 0; tries < kMaxTries && Regex(pattern).match(rest, &match); ++tries) {
+    rest = rest.substr(match[0].end() - rest.begin());
+    lsp::Range range(getPosition(text, match[0].begin()), getPosition(text, match[0].end()));
+    Document edited = *this;
+    edited.edit(json::Object{{"range", range}, {"text", after}});
+    if (any_of(edited.diagnose(request), [&](const json::Value &left) {
+          return left.getAsObject()->getString("message") == diagnostic.getString("message");
+        }))
+      continue;
+    lsp::WorkspaceEdit change{{{uri, {lsp::TextEdit{range, after.str()}}}}};
+    actions.push_back(json::Object{{"title", "Change to " + after.str()},
+                                   {"kind", "quickfix"},
+                                   {"diagnostics", json::Array{json::Object(diagnostic)}},
+                                   {"edit", change}});
+    break;
+  }
+  return actions;
 }
 
 } // namespace shardopt

@@ -21,6 +21,9 @@ struct Document {
 
   /// Runs `request` on each part between `// -----` lines, and gives the protocol's diagnostics.
   llvm::json::Array diagnose(const Request &request) const;
+
+  /// The quick fixes for one of those diagnostics. Each has been tried, and ends it.
+  llvm::json::Array findFixes(const llvm::json::Object &diagnostic, const Request &request) const;
 };
 
 } // namespace shardopt

@@ -68,9 +68,16 @@ public:
     } else if (method == "textDocument/didClose") {
       open.erase(uri);
     } else if (const json::Value *id = message.get("id"); id && open.contains(uri)) {
-      open[uri].convertColumns(*params, Document::Unit::Bytes);
+      Question question{open[uri]};
+      const json::Object *context = params->getObject("context");
+      if (const json::Array *shown = context ? context->getArray("diagnostics") : nullptr)
+        for (const json::Value &diagnostic : *shown)
+          if (const json::Object *fields = diagnostic.getAsObject())
+            for (json::Value &fix : question.document.findFixes(*fields, request))
+              question.fixes.push_back(std::move(fix));
+      question.document.convertColumns(*params, Document::Unit::Bytes);
       std::scoped_lock lock(mutex);
-      asked[formatv("{0}", *id).str()] = open[uri];
+      asked[formatv("{0}", *id).str()] = std::move(question);
     }
     return true;
   }
@@ -83,7 +90,10 @@ public:
     } else if (const json::Value *id = message.get("id")) {
       std::scoped_lock lock(mutex);
       if (auto question = asked.find(formatv("{0}", *id).str()); question != asked.end()) {
-        question->second.convertColumns(message, Document::Unit::UTF16);
+        question->second.document.convertColumns(message, Document::Unit::UTF16);
+        if (json::Array *actions = message.getArray("result"))
+          actions->insert(actions->begin(), question->second.fixes.begin(),
+                          question->second.fixes.end());
         asked.erase(question);
       }
     }
@@ -91,6 +101,12 @@ public:
   }
 
 private:
+  struct Question {
+    Document document;
+    /// For a request for code actions, ours.
+    json::Array fixes = {};
+  };
+
   void await(Document &document, const json::Object &item) {
     document.version = item.getInteger("version").value_or(0);
     std::scoped_lock lock(mutex);
@@ -117,7 +133,7 @@ private:
   /// The versions that upstream has yet to publish diagnostics for.
   std::vector<Document> awaited;
   /// The text that each unanswered request is about, by the request's id.
-  StringMap<Document> asked;
+  StringMap<Question> asked;
 };
 
 } // namespace
