@@ -414,3 +414,71 @@ def sum_around_half_a_ring(x):
 def kernel_without_a_rule(x):
     kernel = jax.ffi.ffi_call("kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))
     return kernel(x)  # warning: unchecked
+
+
+@manual(WRONG, P(), ((8, 4), P("mp")))
+def sum_of_a_kernel_without_a_rule(x):
+    kernel = jax.ffi.ffi_call("kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return lax.psum(kernel(x), "mp")  # warning: unchecked
+
+
+@manual(WRONG, P(), ((8, 4), P("mp")))
+def gather_of_a_kernel_without_a_rule(x):
+    kernel = jax.ffi.ffi_call("kernel", jax.ShapeDtypeStruct(x.shape, x.dtype))
+    return lax.all_gather(kernel(x), "mp", tiled=True)  # warning: unchecked
+
+
+SEQUENCE = (P(None, "mp"), ((2, 16, 4), P(None, "mp")))
+
+
+def rotate(x, positions):
+    return x * jnp.cos(positions[:, None] / 10 ** jnp.arange(4.0))
+
+
+@manual(WRONG, *SEQUENCE)
+def positions_without_offset(x):
+    return x * jnp.cos(jnp.arange(4)[:, None] / 10 ** jnp.arange(4.0))  # warning: operand-layout
+
+
+@manual(RIGHT, *SEQUENCE, around=gradient)
+def positions_with_offset(x):
+    return rotate(x, jnp.arange(4) + 4 * lax.axis_index("mp"))
+
+
+@manual(RIGHT, P("mp"), ((8, 6, 4), P("mp")), around=gradient)
+def positions_of_a_flattened_batch(x):
+    return rotate(rotate(x.reshape(12, 4), jnp.tile(jnp.arange(6), 2)), jnp.arange(12) % 6)
+
+
+@manual(WRONG, *SEQUENCE)
+def reverse_of_a_part(x):
+    return jnp.flip(x, 1)  # warning: local-statistic
+
+
+@manual(RIGHT, *SEQUENCE)
+def reverse_of_all(x):
+    return lax.ppermute(jnp.flip(x, (1, 2)), "mp", [(i, MP - 1 - i) for i in range(MP)])
+
+
+VOCABULARY = (P("dp"), ((16, 4), P("mp")), (Ids((8,), 16), P("dp")))
+
+
+@manual(WRONG, *VOCABULARY)
+def lookup_without_offset(table, ids):
+    return lax.psum(table[ids], "mp")  # warning: operand-layout
+
+
+@manual(RIGHT, *VOCABULARY)
+def lookup_by_remainder(table, ids):
+    is_own = ids // 4 == lax.axis_index("mp")
+    return lax.psum(jnp.where(is_own[:, None], table[ids % 4], 0), "mp")
+
+
+@manual(RIGHT, P("mp"), ((16, 4), P("mp")))
+def shuffle_of_each_part(x):
+    return x[jax.random.permutation(jax.random.key(0), 4)]
+
+
+@manual(WRONG, P(None, "mp"), ((6, 16), P(None, "mp")))
+def logsumexp_of_a_part(x):
+    return x - jax.nn.logsumexp(x, 1, keepdims=True)  # warning: local-statistic

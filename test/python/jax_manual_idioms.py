@@ -44,6 +44,26 @@ def flash_decoding(q, k, v):
     return lax.psum(scale * (weights @ v), "mp") / total
 
 
+@manual(RIGHT, P(), ((2, 8), P()), *[((16, 8), P("mp"))] * 2)
+def attention_joined_by_logsumexp(q, k, v):
+    own = jax.nn.logsumexp(q @ k.T, 1, keepdims=True)
+    weight = jnp.exp(own - lax.pmax(own, "mp"))
+    return lax.psum(weight * (jax.nn.softmax(q @ k.T) @ v), "mp") / lax.psum(weight, "mp")
+
+
+@manual(RIGHT, P(), ((6, 16), P(None, "mp")))
+def logsumexp_with_a_guard(x):
+    top = x.max(1, keepdims=True)
+    top = jnp.where(top == -jnp.inf, 0, top)
+    total = jnp.exp(x - top).sum(1, keepdims=True) * jnp.exp(top - lax.pmax(top, "mp"))
+    return jnp.log(lax.psum(total, "mp")) + lax.pmax(top, "mp")
+
+
+@manual(RIGHT, P(None, "mp"), ((2, 8), P(None, "mp")), ((12, 2), P("mp")))
+def convolution_of_one_group_without_a_window(x, w):
+    return lax.conv_general_dilated(x, w, (), "VALID")
+
+
 @manual(RIGHT, P("mp"), *[((16, 4, 8), P("mp"))] * 3, around=gradient)
 def attention_by_exchange(q, k, v):
     q, k, v = (lax.all_to_all(x, "mp", 1, 0, tiled=True) for x in (q, k, v))

@@ -87,6 +87,14 @@ def to_integers(x):
     return (x * 9).astype(int)
 
 
+def take_or_zero(table, rows):
+    return jnp.where(((rows >= 0) & (rows < len(table)))[:, None], table[rows], 0)
+
+
+def to_ids(x):
+    return (jnp.abs(x) * 8).astype(int)
+
+
 PRODUCT = (((8, 16), P(None, "mp")), ((16, 12), P("mp")), ((12,), P()))
 BATCH = (((16, 4), P()), ((8, 16), P("mp")))
 SAMPLES = (((16,), P()), ((8, 16), P("mp")))
@@ -386,6 +394,34 @@ CASES = {
         jnp.sin,
         "declare the layout that it has, or reshard it over mp",
         [(jnp.sin, P("mp")), lambda x: gather(jnp.sin(x))],
+    ),
+    "lookup in a part": Case(
+        (*ROWS, ((6,), P())),
+        P(),
+        lambda table, ids: table[to_ids(ids)],
+        lambda table, ids: psum(table[to_ids(ids)]),
+        "all-gather the table over mp first; then remove the later all_reduce. Or subtract the "
+        "device's first row from the indices, zero what it does not hold, and sum over mp",
+        [
+            lambda table, ids: gather(table)[to_ids(ids)],
+            lambda table, ids: psum(take_or_zero(table, to_ids(ids) - 2 * lax.axis_index("mp"))),
+        ],
+    ),
+    "reverse of a part": Case(
+        ROWS,
+        P("mp"),
+        lambda x: x[::-1],
+        lambda x: x[::-1],
+        "all-gather the operand over mp first, and slice a result that is to stay split",
+        [lambda x: own(gather(x)[::-1])],
+    ),
+    "positions of a part": Case(
+        COLUMNS,
+        P(None, "mp"),
+        lambda x: x * jnp.arange(12),
+        lambda x: x * jnp.arange(3),
+        "gather or slice an operand over mp, so that both are split alike",
+        [lambda x: x * own(jnp.arange(12)), lambda x: own(gather(x, 1) * jnp.arange(12), 1)],
     ),
     "whole result": Case(
         WHOLE, P("mp"), jnp.sin, jnp.sin, "leave mp out of its layout", [(jnp.sin, P())]

@@ -42,26 +42,12 @@ private:
   RankedTensorType type;
 };
 
-/// Keeps the tables of groups, which take time in proportion to the mesh.
-class GroupTable {
-public:
-  explicit GroupTable(const Mesh &mesh) : mesh(mesh) {}
-
-  DenseIntElementsAttr get(AxesAttr name, ArrayRef<Cut> axes) {
-    DenseIntElementsAttr &groups = known[name];
-    if (!groups)
-      groups = hlo::getGroupTable(name.getContext(), mesh, axes);
-    return groups;
-  }
-
-private:
-  const Mesh &mesh;
-  DenseMap<Attribute, DenseIntElementsAttr> known;
-};
+/// The tables of groups that are known, which take time in proportion to the mesh.
+using GroupTables = DenseMap<Attribute, DenseIntElementsAttr>;
 
 class Expander {
 public:
-  Expander(Operation *op, GroupTable &groups)
+  Expander(Operation *op, GroupTables &groups)
       : op(op), builder(op), build(builder, op->getLoc()), groups(groups),
         type(getType(op->getResult(0))) {}
 
@@ -101,8 +87,7 @@ public:
   }
 
   Value expand(PermuteOp permute) {
-    auto members = llvm::to_vector(
-        groups.get(permute.getAxes(), resolveAxes(op, permute.getAxes())).getValues<int64_t>());
+    auto members = llvm::to_vector(listGroups(permute.getAxes()).getValues<int64_t>());
     ArrayRef<int64_t> sources = permute.getSources();
     SmallVector<int64_t> pairs;
     for (size_t first = 0; first < members.size(); first += sources.size())
@@ -192,9 +177,15 @@ private:
         shape, builder.getIntegerType(llvm::all_of(within, llvm::isInt<31>) ? 32 : 64));
   }
 
-  NamedAttribute getGroups(AxesAttr axes) {
-    return {"replica_groups", groups.get(axes, resolveAxes(op, axes))};
+  DenseIntElementsAttr listGroups(AxesAttr axes) {
+    DenseIntElementsAttr &table = groups[axes];
+    if (!table)
+      table = hlo::getGroupTable(op->getContext(), resolveMesh(op, axes.getMesh()),
+                                 resolveAxes(op, axes));
+    return table;
   }
+
+  NamedAttribute getGroups(AxesAttr axes) { return {"replica_groups", listGroups(axes)}; }
 
   Value getPosition(AxesAttr axes, RankedTensorType index) {
     return TensorArithmetic(build, index).emitIndexInGroup(resolveAxes(op, axes));
@@ -219,7 +210,7 @@ private:
   Operation *op;
   OpBuilder builder;
   hlo::Builder build;
-  GroupTable &groups;
+  GroupTables &groups;
   RankedTensorType type;
 };
 
@@ -247,7 +238,7 @@ static void leaveToFirstDevice(Operation *op, const Mesh &mesh) {
 }
 
 void expandToStableHLO(ArrayRef<Operation *> ops, const Mesh &mesh) {
-  GroupTable groups(mesh);
+  GroupTables groups;
   for (Operation *op : ops) {
     if (!op->isRegistered()) {
       leaveToFirstDevice(op, mesh);

@@ -61,11 +61,6 @@ static void exportSignature(func::FuncOp function) {
   function.setAllResultAttrs(results);
 }
 
-static bool isStaticTensor(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape() && !tensor.getElementType().isIndex();
-}
-
 /// Lowering leaves only the functions that manual code calls.
 static bool isManual(Operation *op) {
   auto function = op->getParentOfType<func::FuncOp>();
@@ -77,7 +72,7 @@ static bool mustRunOnce(Operation *op) {
   if (op->getNumResults() == 0)
     return hlo::hasSideEffect(op);
   Type type = op->getResult(0).getType();
-  return hlo::getMnemonic(op) == "rng" && isStaticTensor(type) &&
+  return hlo::getMnemonic(op) == "rng" && hlo::isStaticTensor(type) &&
          getIdentity(Combiner::Sum, getElementTypeOrSelf(type));
 }
 
@@ -105,7 +100,7 @@ static LogicalResult collectOps(ModuleOp module, SmallVectorImpl<Operation *> &o
       return WalkResult::advance();
     if (!isa_and_present<ShardDialect>(op->getDialect()) || isa<SendOp, RecvOp>(op))
       return refuse(op, op->getName().getStringRef() + " is not a StableHLO op");
-    if (!llvm::all_of(op->getResultTypes(), isStaticTensor))
+    if (!llvm::all_of(op->getResultTypes(), hlo::isStaticTensor))
       return refuse(op, "a value that moves between devices has no static shape");
     ops.push_back(op);
     return WalkResult::advance();
@@ -113,26 +108,20 @@ static LogicalResult collectOps(ModuleOp module, SmallVectorImpl<Operation *> &o
   return failure(walk.wasInterrupted());
 }
 
-static bool isConstantOf(Value value, TypedAttr element) {
-  Operation *op = value.getDefiningOp();
-  if (!op || hlo::getMnemonic(op) != "constant")
-    return false;
-  auto dense = dyn_cast_if_present<SplatElementsAttr>(hlo::getAttr(op, "value"));
-  return dense && (dense == element || dense.getSplatValue<Attribute>() == element);
-}
-
 /// XLA takes the start of a reduction for the identity, and drops it where a device reduces just
 /// one element. So any other start is combined with the result instead.
 static void separateStart(Operation *reduce) {
   if (hlo::getMnemonic(reduce) != "reduce" || reduce->getNumOperands() != 2 ||
-      reduce->getNumRegions() != 1 || !llvm::all_of(reduce->getResultTypes(), isStaticTensor))
+      reduce->getNumRegions() != 1 || !llvm::all_of(reduce->getResultTypes(), hlo::isStaticTensor))
     return;
   Value start = reduce->getOperand(1), result = reduce->getResult(0);
   std::optional<Combiner> combiner = hlo::getCombiner(reduce->getRegion(0));
-  if (!combiner || !isStaticTensor(start.getType()))
+  if (!combiner || !hlo::isStaticTensor(start.getType()))
     return;
   TypedAttr identity = getIdentity(*combiner, getElementTypeOrSelf(start));
-  if (!identity || isConstantOf(start, identity))
+  auto complex = dyn_cast_if_present<SplatElementsAttr>(identity);
+  if (!identity ||
+      hlo::getSplatValue(start) == (complex ? complex.getSplatValue<Attribute>() : identity))
     return;
   OpBuilder builder(reduce);
   hlo::Builder build(builder, reduce->getLoc());

@@ -12,6 +12,12 @@ StringRef getMnemonic(Operation *op) {
   return name.consume_front("stablehlo.") ? name : "";
 }
 
+bool isStaticTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  return tensor && tensor.hasStaticShape() && tensor.getRank() <= kMaxRank &&
+         !tensor.getElementType().isIndex();
+}
+
 static DictionaryAttr getProperties(Operation *op) {
   return op->isRegistered() ? nullptr
                             : dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute());
@@ -26,7 +32,7 @@ Attribute getAttr(Operation *op, StringRef name) {
 
 void setAttr(Operation *op, StringRef name, Attribute value) {
   NamedAttrList properties(getProperties(op));
-  properties.set(name, value);
+  value ? properties.set(name, value) : properties.erase(name);
   op->removeDiscardableAttr(name);
   (void)op->setPropertiesFromAttribute(properties.getDictionary(op->getContext()), nullptr);
 }
@@ -61,13 +67,15 @@ bool hasElementRegions(Operation *op) {
                             getMnemonic(op));
 }
 
+StringRef getCallTarget(Operation *op) {
+  Attribute target = getMnemonic(op) == "custom_call" ? getAttr(op, "call_target_name") : nullptr;
+  return isa_and_present<StringAttr>(target) ? cast<StringAttr>(target).getValue() : "";
+}
+
 bool hasSideEffect(Operation *op) {
-  if (getMnemonic(op) != "custom_call")
-    return false;
-  auto flag = dyn_cast_if_present<BoolAttr>(getAttr(op, "has_side_effect"));
-  auto target = dyn_cast_if_present<StringAttr>(getAttr(op, "call_target_name"));
   // A move to another kind of memory has the flag only to keep its place.
-  return flag && flag.getValue() && !(target && target == "annotate_device_placement");
+  return getMnemonic(op) == "custom_call" && getCallTarget(op) != "annotate_device_placement" &&
+         getAttr(op, "has_side_effect") == BoolAttr::get(op->getContext(), true);
 }
 
 Attribute getSplatValue(Value value) {
@@ -124,8 +132,6 @@ public:
       text = opaque.getAttrData();
   }
 
-  bool isAtEnd() const { return !hasFailed && text.ltrim().empty(); }
-
   void require(bool condition) {
     hasFailed |= !condition;
     if (hasFailed)
@@ -142,6 +148,13 @@ public:
     text = text.drop_front(word.size());
     require(!word.empty());
     return word;
+  }
+
+  /// Reads the `key =` before a value.
+  Scanner &after(StringRef key) {
+    expect(key);
+    expect("=");
+    return *this;
   }
 
   int64_t readInteger() {
@@ -195,7 +208,7 @@ public:
 
   template <typename T>
   std::optional<T> finish(T value) const {
-    return isAtEnd() ? std::optional(std::move(value)) : std::nullopt;
+    return !hasFailed && text.ltrim().empty() ? std::optional(std::move(value)) : std::nullopt;
   }
 
 private:
@@ -232,11 +245,8 @@ SdyMesh readMesh(Scanner &in) {
     in.expect("=");
     mesh.axes.push_back({std::move(name), in.readInteger()});
   });
-  if (in.accept(",")) {
-    in.expect("device_ids");
-    in.expect("=");
-    mesh.deviceIds = in.readIntegers();
-  }
+  if (in.accept(","))
+    mesh.deviceIds = in.after("device_ids").readIntegers();
   in.expect(">");
   return mesh;
 }
@@ -257,23 +267,15 @@ void readOpening(Scanner &in, StringRef name) {
   in.expect("<");
 }
 
-void readKey(Scanner &in, StringRef key) {
-  in.expect(key);
-  in.expect("=");
-}
-
 /// StableHLO's own spelling of a mesh. One with `device_ids` is not read.
 SdyMesh readGroupMesh(Scanner &in) {
   SdyMesh mesh;
   readOpening(in, "mesh");
-  readKey(in, "axes");
-  in.readList("[", "]", [&] {
+  in.after("axes").readList("[", "]", [&] {
     readOpening(in, "mesh_axis");
-    readKey(in, "name");
-    std::string name = in.readName();
+    std::string name = in.after("name").readName();
     in.expect(",");
-    readKey(in, "size");
-    mesh.axes.push_back({std::move(name), in.readInteger()});
+    mesh.axes.push_back({std::move(name), in.after("size").readInteger()});
     in.expect(">");
   });
   in.expect(">");
@@ -394,21 +396,16 @@ std::optional<GroupAxes> parseGroupAxes(Attribute attribute) {
   Scanner in(attribute);
   GroupAxes groups;
   in.expect("replica_group_mesh_axes<");
-  readKey(in, "mesh");
-  if (in.accept("@"))
+  if (in.after("mesh").accept("@"))
     groups.meshName = in.readName();
   else
     groups.inlineMesh = readGroupMesh(in);
   in.expect(",");
-  readKey(in, "axes");
-  in.readList("[", "]", [&] {
+  in.after("axes").readList("[", "]", [&] {
     readOpening(in, "axis_ref");
-    readKey(in, "name");
-    CutSpec &cut = groups.axes.emplace_back(CutSpec{in.readName()});
-    if (in.accept(",")) {
-      readKey(in, "sub_axis_info");
-      readPart(in, cut);
-    }
+    CutSpec &cut = groups.axes.emplace_back(CutSpec{in.after("name").readName()});
+    if (in.accept(","))
+      readPart(in.after("sub_axis_info"), cut);
     in.expect(">");
   });
   in.expect(">");

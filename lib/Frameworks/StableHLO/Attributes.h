@@ -15,8 +15,12 @@ using Dims = llvm::SmallVector<int64_t, 4>;
 /// The name without `stablehlo.`, or nothing for an op of another dialect or a null one.
 llvm::StringRef getMnemonic(mlir::Operation *op);
 
+/// Whether `type` is a tensor of static shape that StableHLO and a layout can describe.
+bool isStaticTensor(mlir::Type type);
+
 /// A property or, as older producers write it, an attribute.
 mlir::Attribute getAttr(mlir::Operation *op, llvm::StringRef name);
+/// A null value removes it.
 void setAttr(mlir::Operation *op, llvm::StringRef name, mlir::Attribute value);
 
 std::optional<int64_t> getInteger(mlir::Operation *op, llvm::StringRef name);
@@ -27,6 +31,9 @@ std::optional<Dims> getIntegers(mlir::Operation *op, llvm::StringRef name, size_
 
 /// Whether the regions of `op` work on single elements, as those of a reduction or a sort do.
 bool hasElementRegions(mlir::Operation *op);
+
+/// What a custom call calls, or nothing for another op.
+llvm::StringRef getCallTarget(mlir::Operation *op);
 
 /// Whether `op` is a custom call that does more than compute its results.
 bool hasSideEffect(mlir::Operation *op);

@@ -6,6 +6,8 @@
 #include "Rules/Arithmetic.h"
 #include "Support/Wording.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 
 namespace shardopt::hlo {
@@ -38,11 +40,6 @@ struct JaxNotation : Notation {
   }
 };
 
-bool comesFrom(Value value, StringRef mnemonic) {
-  Operation *op = value.getDefiningOp();
-  return op && op->getName().stripDialect() == mnemonic;
-}
-
 struct XlaTarget : Target {
   XlaTarget() {
     notation = std::make_unique<JaxNotation>();
@@ -65,9 +62,10 @@ struct XlaTarget : Target {
   bool isCipherRound(Operation *op) const override {
     auto isMixed = [](Value word) {
       Operation *join = word.getDefiningOp();
-      return comesFrom(word, "mulhi") || (join && getArithmetic(join) == Arithmetic::Or &&
-                                          comesFrom(join->getOperand(0), "shift_left") &&
-                                          comesFrom(join->getOperand(1), "shift_right_logical"));
+      return getMnemonic(join) == "or" && join->getNumOperands() == 2
+                 ? matchPattern(join->getOperand(0), m_Op("stablehlo.shift_left")) &&
+                       matchPattern(join->getOperand(1), m_Op("stablehlo.shift_right_logical"))
+                 : matchPattern(word, m_Op("chlo.mulhi"));
     };
     return getArithmetic(op) == Arithmetic::Xor && llvm::any_of(op->getOperands(), isMixed);
   }

@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 State getDeclaredState(Context &context, Operation *op, Value value, LayoutAttr attribute,
                        unsigned index) {
@@ -12,16 +12,16 @@ State getDeclaredState(Context &context, Operation *op, Value value, LayoutAttr 
   std::optional<Layout> layout =
       attribute ? resolveLocally(context, attribute, shape.size()) : Layout(shape.size());
   if (!layout || shape.size() > kMaxRank)
-    return context.make(Track::Unknown);
-  State state = State::ofLayout(context.atoms, *layout, shape,
+    return context.make(Held::Unknown);
+  State state = State::ofLayout(context.subAxes, *layout, shape,
                                 context.record({.kind = Event::Declared,
                                                 .site = context.at(op),
                                                 .combiner = layout->getCombiner(),
                                                 .index = index}));
   state.followsArgument = !shape.empty();
   if (attribute && llvm::any_of(attribute.getSpec().dims, std::mem_fn(&DimSpec::open)))
-    for (Track &track : state.tracks)
-      track = track.kind == Track::Whole ? Track::of(Track::Unknown) : track;
+    for (AxisState &held : state.along)
+      held = held.kind == Held::Whole ? AxisState::of(Held::Unknown) : held;
   return state;
 }
 
@@ -34,110 +34,102 @@ public:
         declared(getDeclaredState(context, border.op, border.value, border.layout)) {}
 
   void run() {
-    for (atom = 0; atom < state.tracks.size() && !state.isUndefined; ++atom) {
-      const Track &track = state.tracks[atom], &wanted = declared.tracks[atom];
-      if (track.isInDoubt())
-        context.reportDoubt(track, atom);
-      // A value in doubt has been reported, and its layout may be right once that is mended.
-      if (border.ignored & bitOf(atom) || (track.isInDoubt() && track.kind == Track::Whole))
+    for (subAxis = 0; subAxis < state.along.size() && !state.isUndefined; ++subAxis) {
+      const AxisState &held = state.along[subAxis], &wanted = declared.along[subAxis];
+      context.reportOpenFault(held, subAxis);
+      // An open fault has been reported, and its layout may be right once that is mended.
+      if (border.ignored & bitOf(subAxis) || (held.hasOpenFault() && held.kind == Held::Whole))
         continue;
-      if (track.kind == Track::Unknown)
-        checkUnknown(track, wanted);
-      else if (wanted.kind == Track::Whole)
-        checkWhole(track);
+      if (held.kind == Held::Unknown)
+        checkUnknown(held, wanted);
+      else if (wanted.kind == Held::Whole)
+        checkWhole(held);
       else if (wanted.isSplit())
-        checkSplit(track, wanted);
-      else if (wanted.kind == Track::Parts)
-        checkPending(track, wanted);
+        checkSplit(held, wanted);
+      else if (wanted.kind == Held::Parts)
+        checkPending(held, wanted);
     }
   }
 
 private:
-  void report(Fault::Kind kind, const Track &track, bool isCertain) {
+  void report(Fault::Kind kind, const AxisState &held, bool isCertain) {
     // The end of a shard_map has no line of its own.
     Operation *maker = isFunction() ? nullptr : border.value.getDefiningOp();
+    std::string layout = border.layout ? border.layout.getSpec().str() : "whole";
     context.report(context.record({.kind = kind,
                                    .site = context.at(maker ? maker : border.op),
-                                   .track = track,
-                                   .isDeclaredSplit = declared.tracks[atom].isSplit(),
+                                   .held = held,
+                                   .isDeclaredSplit = declared.along[subAxis].isSplit(),
                                    .subject = border.subject,
-                                   .declared = describeDeclared()}),
-                   atom, border.op, isCertain);
-  }
-
-  std::string describeDeclared() const {
-    return border.layout ? border.layout.getSpec().str() : "whole";
+                                   .declared = layout}),
+                   subAxis, border.op, isCertain);
   }
 
   /// Parts that were passed between devices may be declared split, since any order may be meant.
-  void checkUnknown(const Track &track, const Track &wanted) {
-    bool lacksRule = track.origin && track.origin->kind == Event::Varied;
-    // The import has warned of a collective whose groups it could not read.
-    if (lacksRule && context.target->isUnreadCollective(track.origin->site.op))
-      return;
-    if ((wanted.kind == Track::Whole || lacksRule) && !context.isStrict)
-      report(Fault::ResultUnknown, track, false);
+  void checkUnknown(const AxisState &held, const AxisState &wanted) {
+    if (wanted.kind == Held::Whole ? !context.isExcused(held) : context.lacksRule(held))
+      report(Fault::ResultUnknown, held, false);
   }
 
-  void checkWhole(const Track &track) {
-    if (track.kind == Track::Whole)
+  void checkWhole(const AxisState &held) {
+    if (held.kind == Held::Whole)
       return;
-    const Event *root = getRoot(track);
-    bool isPending = track.kind == Track::Parts && track.combiners && !track.isLoose;
-    bool wasPending = track.kind == Track::Spoiled && track.fault->kind == Fault::Nonlinear;
+    const Event *root = getRoot(held);
+    bool isPending = held.kind == Held::Parts && held.combiners && !held.isGuess;
+    bool wasPending = held.kind == Held::Faulty && held.fault->kind == Fault::Nonlinear;
     if (wasPending && state.followsArgument && root && root->isOverBatch) {
-      Fault update = *track.fault;
+      Fault update = *held.fault;
       update.kind = Fault::UnreducedGradient;
-      context.report(context.record(update), atom, border.op, /*isCertain=*/true);
-    } else if (track.kind == Track::Spoiled ||
-               (isPending && track.fault && track.fault->kind == Fault::UnreducedGradient)) {
-      context.report(track.fault, atom, border.op, /*isCertain=*/true);
-    } else if (track.kind == Track::Varying || track.isLoose) {
-      report(state.isRandom ? Fault::DifferentRandom : Fault::ResultVaries, track, true);
+      context.report(context.record(update), subAxis, border.op, /*isCertain=*/true);
+    } else if (held.kind == Held::Faulty ||
+               (isPending && held.fault && held.fault->kind == Fault::UnreducedGradient)) {
+      context.report(held.fault, subAxis, border.op, /*isCertain=*/true);
+    } else if (held.kind == Held::Varying || held.isGuess) {
+      report(state.isRandom ? Fault::DifferentRandom : Fault::ResultVaries, held, true);
     } else {
-      report(isPending ? Fault::ResultPending : Fault::ResultSplit, track, true);
+      report(isPending ? Fault::ResultPending : Fault::ResultSplit, held, true);
     }
   }
 
-  void checkSplit(const Track &track, const Track &wanted) {
+  void checkSplit(const AxisState &held, const AxisState &wanted) {
     Place place = wanted.places.front();
-    if (track.kind == Track::Whole) {
+    if (held.kind == Held::Whole) {
       bool isExcused = shape[place.dim] == 1 || state.isConstant;
       if (state.distinct & dimBit(place.dim) && state.isRandom)
-        report(Fault::SameRandom, track, false);
-      else if (state.distinct & dimBit(place.dim) && (context.isStrict || !isExcused))
-        report(Fault::ResultWhole, track, isFunction());
+        report(Fault::SameRandom, held, false);
+      else if (state.distinct & dimBit(place.dim) && (context.isLowering || !isExcused))
+        report(Fault::ResultWhole, held, isFunction());
       return;
     }
     // Each device may hand back a figure of its own, in a dimension that is added for it.
     bool isStacked = shape[place.dim] == 1 && !(state.distinct & dimBit(place.dim));
-    if (track.kind == Track::Varying || ((isStacked || track.isLoose) && !context.isStrict))
+    if (held.kind == Held::Varying || ((isStacked || held.isGuess) && !context.isLowering))
       return;
-    if (track.kind == Track::Spoiled) {
-      context.report(track.fault, atom, border.op);
+    if (held.kind == Held::Faulty) {
+      context.report(held.fault, subAxis, border.op);
       return;
     }
-    bool fits = llvm::any_of(track.places, [&](Place own) {
+    bool fits = llvm::any_of(held.places, [&](Place own) {
       return own.dim == place.dim && (!own.inner || !place.inner || own.inner == place.inner);
     });
-    for (auto [other, major] : llvm::enumerate(declared.tracks))
-      fits &= !(major.outranks & bitOf(atom) && track.outranks & bitOf(other));
-    const Event *root = getRoot(track);
-    if (!fits && track.combiners)
-      report(Fault::ResultPending, track, isFunction() || (root && !root->isOverBatch));
+    for (auto [other, major] : llvm::enumerate(declared.along))
+      fits &= !(major.finer & bitOf(subAxis) && held.finer & bitOf(other));
+    const Event *root = getRoot(held);
+    if (!fits && held.combiners)
+      report(Fault::ResultPending, held, isFunction() || (root && !root->isOverBatch));
     else if (!fits)
-      report(Fault::ResultSplit, track, isFunction());
+      report(Fault::ResultSplit, held, isFunction());
   }
 
-  void checkPending(const Track &track, const Track &wanted) {
-    bool isPending = track.getCombiners() & wanted.combiners;
-    if (track.kind == Track::Spoiled ||
-        (track.isOnlyPending() && track.fault && track.fault->kind != Fault::LocalMean))
-      context.report(track.fault, atom, border.op);
-    else if (track.kind == Track::Whole && !isPending)
-      report(Fault::ResultWhole, track, true);
-    else if (track.kind == Track::Parts && !isPending && !track.isLoose)
-      report(track.combiners ? Fault::ResultPending : Fault::ResultSplit, track, true);
+  void checkPending(const AxisState &held, const AxisState &wanted) {
+    bool isPending = held.getCombiners() & wanted.combiners;
+    if (held.kind == Held::Faulty ||
+        (held.isOnlyPending() && held.fault && held.fault->kind != Fault::LocalMean))
+      context.report(held.fault, subAxis, border.op);
+    else if (held.kind == Held::Whole && !isPending)
+      report(Fault::ResultWhole, held, true);
+    else if (held.kind == Held::Parts && !isPending && !held.isGuess)
+      report(held.combiners ? Fault::ResultPending : Fault::ResultSplit, held, true);
   }
 
   /// A function states the global tensor. A `shard_map` may join its parts in any way on purpose.
@@ -148,7 +140,7 @@ private:
   const State &state;
   ArrayRef<int64_t> shape;
   State declared;
-  unsigned atom = 0;
+  unsigned subAxis = 0;
 };
 
 } // namespace
@@ -157,4 +149,4 @@ void checkBorder(Context &context, const Border &border, const State &state) {
   BorderCheck(context, border, state).run();
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -5,7 +5,7 @@
 
 #include "Verify/PerDevice/Context.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// The state that `layout` promises for `value`. What it leaves open is unknown.
 State getDeclaredState(Context &context, mlir::Operation *op, mlir::Value value, LayoutAttr layout,
@@ -19,12 +19,12 @@ struct Border {
   LayoutAttr layout;
   /// "result 0".
   std::string subject;
-  /// The atoms about which nothing is promised.
-  AtomMask ignored = 0;
+  /// The sub-axes about which nothing is promised.
+  AxisMask ignored = 0;
 };
 
 void checkBorder(Context &context, const Border &border, const State &state);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_BORDERS_H

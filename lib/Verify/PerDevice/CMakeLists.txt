@@ -1,1 +1,1 @@
-shardopt_library(ShardOptPerDevice LINK ShardOptAnalysis)
+shardopt_library(ShardOptPerDevice LINK ShardOptAnalysis UPSTREAM MLIRDialectUtils)

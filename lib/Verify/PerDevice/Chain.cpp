@@ -2,11 +2,13 @@
 
 #include "Verify/PerDevice/Communication.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 #include <random>
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 namespace {
 
 /// A block may be a small share of the tensor.
@@ -15,13 +17,6 @@ constexpr int64_t kBlockProbes = 512, kProbes = 48, kSingleOpProbes = 12;
 bool hasTable(Operation *op) {
   auto block = dyn_cast_if_present<MoveOp>(op);
   return block && !block.getAxes().getSpecs().empty();
-}
-
-int64_t flatten(ArrayRef<int64_t> index, ArrayRef<int64_t> shape) {
-  int64_t flat = 0;
-  for (auto [at, size] : llvm::zip_equal(index, shape))
-    flat = flat * size + at;
-  return flat;
 }
 
 Value stepBack(Operation *op, ArrayRef<Cut> axes, Point &point) {
@@ -48,14 +43,10 @@ Value stepBack(Operation *op, ArrayRef<Cut> axes, Point &point) {
     point.device = deviceInGroup(axes, point.device, permute.getSources()[position]);
   } else if (auto rearrange = dyn_cast<RearrangeOp>(op)) {
     ArrayRef<int64_t> view = rearrange.getView(), order = rearrange.getOrder();
-    Index viewed(view.size());
-    int64_t flat = flatten(point.index, out);
-    for (int64_t dim : llvm::reverse(order))
-      viewed[dim] = std::exchange(flat, flat / view[dim]) % view[dim];
-    flat = flatten(viewed, view);
-    point.index.resize(in.size());
-    for (auto [at, size] : llvm::reverse(llvm::zip_equal(point.index, in)))
-      at = std::exchange(flat, flat / size) % size;
+    auto viewed = delinearize(linearize(point.index, computeStrides(out)),
+                              computeStrides(applyPermutation(view, order)));
+    int64_t flat = linearize(viewed, applyPermutation(computeStrides(view), order));
+    point.index = delinearize(flat, computeStrides(in));
   } else if (auto block = dyn_cast<MoveOp>(op)) {
     ArrayRef<int64_t> sizes = block.getSizes();
     auto to = block.getDestOffsets().slice(position * sizes.size(), sizes.size());
@@ -71,7 +62,7 @@ Value stepBack(Operation *op, ArrayRef<Cut> axes, Point &point) {
 
 } // namespace
 
-bool isSettled(Value value) {
+bool endsChain(Value value) {
   if (!isMovement(value.getDefiningOp()) || value.use_empty())
     return true;
   // One reshard may directly follow another.
@@ -83,8 +74,7 @@ bool isSettled(Value value) {
 }
 
 void Chain::add(Operation *op) {
-  auto axes = cast_if_present<AxesAttr>(op->getInherentAttr("axes").value_or(nullptr));
-  AtomMask mask = atoms.getMask(groups[op] = axes ? atoms.resolve(axes) : Cuts());
+  AxisMask mask = subAxes.getMask(groups[op] = getGroup(op));
   reduced |= isa<AllReduceOp, ReduceScatterOp>(op) ? mask : 0;
   kept |= isa<KeepFirstOp>(op) ? mask : 0;
   fetched |= isa<AllGatherOp, AllToAllOp, PermuteOp, MoveOp>(op) ? mask : 0;
@@ -92,18 +82,19 @@ void Chain::add(Operation *op) {
   hasBlocks |= isa<MoveOp>(op);
   hasPermute |= isa<PermuteOp>(op);
   reorders |= isa<RearrangeOp>(op) || hasTable(op);
-  if (isa<AllGatherOp, AllToAllOp, PermuteOp>(op) ? !culprit || hasTable(culprit)
-                                                  : !culprit && hasTable(op))
-    culprit = op;
+  if (isa<AllGatherOp, AllToAllOp, PermuteOp>(op) ? !suspect || hasTable(suspect)
+                                                  : !suspect && hasTable(op))
+    suspect = op;
 }
 
-Chain::Chain(const Atoms &atoms, Value target) : target(target), atoms(atoms) {
+Chain::Chain(const SubAxes &subAxes, Value target) : target(target), subAxes(subAxes) {
+  assert(isMovement(target.getDefiningOp()) && "a chain ends in a movement");
   llvm::SmallSetVector<Value, 1> sources;
   for (SmallVector<Operation *> pending = {target.getDefiningOp()}; !pending.empty();) {
     if (Operation *op = pending.pop_back_val(); !groups.contains(op)) {
       add(op);
       for (Value operand : op->getOperands()) {
-        if (!isSettled(operand))
+        if (!endsChain(operand))
           pending.push_back(operand.getDefiningOp());
         else if (!isa<MoveOp>(op) || !operand.getDefiningOp<FillOp>())
           sources.insert(operand);
@@ -128,7 +119,7 @@ Chain::Chain(const Atoms &atoms, Value target) : target(target), atoms(atoms) {
 
 Chain::Trace Chain::trace(Point point) const {
   bool isWanted = false, isRepeated = false;
-  AtomMask passed = 0;
+  AxisMask passed = 0;
   for (Value value = target; value != source;) {
     auto entry = groups.find(value.getDefiningOp());
     value = entry == groups.end() ? Value() : stepBack(entry->first, entry->second, point);
@@ -140,7 +131,7 @@ Chain::Trace Chain::trace(Point point) const {
     else
       isWanted &= isa<PermuteOp>(entry->first);
     if (isa<AllReduceOp, ReduceScatterOp>(entry->first)) {
-      AtomMask mask = atoms.getMask(entry->second);
+      AxisMask mask = subAxes.getMask(entry->second);
       isRepeated |= (std::exchange(passed, passed | mask) & mask) != 0;
     }
   }
@@ -149,7 +140,7 @@ Chain::Trace Chain::trace(Point point) const {
 
 bool Chain::probe(function_ref<bool(const Point &)> holds) const {
   ArrayRef<int64_t> shape = getShape(target);
-  int64_t numDevices = atoms.getMesh().getNumDevices(), points = numDevices;
+  int64_t numDevices = subAxes.getMesh().getNumDevices(), points = numDevices;
   int64_t probes = hasBlocks ? kBlockProbes : groups.size() > 1 ? kProbes : kSingleOpProbes;
   for (int64_t size : shape)
     points = std::min(points, probes + 1) * std::min(size, probes + 1);
@@ -170,4 +161,4 @@ bool Chain::isBroken() const {
                        !probe([&](const Point &point) { return !trace(point).isFaulty; }));
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -4,9 +4,9 @@
 // A reshard may reorder a device's elements, send blocks, and reorder them again, so the values in
 // between have no layout. What it does is found by following single elements back through its ops.
 
-#include "Verify/PerDevice/Atoms.h"
+#include "Verify/PerDevice/SubAxes.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 using Index = llvm::SmallVector<int64_t, 4>;
 
@@ -17,12 +17,12 @@ struct Point {
 };
 
 /// Whether a value has a layout, and so ends a chain.
-bool isSettled(mlir::Value value);
+bool endsChain(mlir::Value value);
 
 /// The movements between two values that have layouts.
 class Chain {
 public:
-  Chain(const Atoms &atoms, mlir::Value target);
+  Chain(const SubAxes &subAxes, mlir::Value target);
 
   /// The source's element that ends up at `point`. Nothing for one that no op wrote.
   std::optional<Point> follow(const Point &point) const { return trace(point).source; }
@@ -35,10 +35,10 @@ public:
   /// Null if there are several.
   mlir::Value source;
   llvm::SmallDenseMap<mlir::Operation *, Cuts, 4> groups;
-  AtomMask reduced = 0, kept = 0, fetched = 0, involved = 0;
+  AxisMask reduced = 0, kept = 0, fetched = 0, involved = 0;
   bool hasBlocks = false, hasPermute = false, reorders = false;
   /// The last op that takes elements from another device, or else the last with a table of blocks.
-  mlir::Operation *culprit = nullptr;
+  mlir::Operation *suspect = nullptr;
 
 private:
   struct Trace {
@@ -51,9 +51,9 @@ private:
   /// At a reduction it goes on from the last device of the group.
   Trace trace(Point point) const;
 
-  const Atoms &atoms;
+  const SubAxes &subAxes;
 };
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_CHAIN_H

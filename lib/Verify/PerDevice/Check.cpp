@@ -11,7 +11,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 namespace {
 
 /// Loops and messages make the analysis pass an op several times.
@@ -19,8 +19,8 @@ constexpr uint64_t kStepsPerOp = 64, kSpareSteps = 1 << 18;
 
 class ModuleCheck {
 public:
-  ModuleCheck(ModuleOp module, Atoms atoms, bool isStrict, FindingList &findings)
-      : context(module, std::move(atoms), isStrict), findings(findings) {}
+  ModuleCheck(ModuleOp module, SubAxes subAxes, bool isLowering, FindingList &findings)
+      : context(module, std::move(subAxes), isLowering, findings) {}
 
   void run(ModuleOp module) {
     for (FunctionOpInterface entry : getEntryFunctions(module)) {
@@ -32,22 +32,22 @@ public:
       maxSteps = calls.getExpandedOps(entry) * kStepsPerOp + kSpareSteps;
       if (isPerDevice)
         checkFunction(entry);
-      if (!context.isStrict)
+      if (!context.isLowering)
         findManualOps(entry);
     }
-    describeSightings(context, findings);
+    describeFaultUses(context);
   }
 
 private:
   std::optional<SmallVector<StateRef>> interpret(Block &block, ArrayRef<StateRef> arguments) {
     Interpreter interpreter(context, calls, maxSteps);
-    size_t seen = context.sightings.size();
+    size_t seen = context.faultUses.size();
     std::optional<SmallVector<StateRef>> results = interpreter.run(block, arguments);
     if (results) {
-      checkOrder(context, interpreter.getActions(), findings);
+      checkOrder(context, interpreter.getActions());
       return results;
     }
-    context.sightings.resize(seen);
+    context.faultUses.resize(seen);
     findings.add({Severity::Warning, "unchecked", block.getParentOp()->getLoc(),
                   "the loops of this per-device code nest too deeply to check its collectives"});
     return std::nullopt;
@@ -66,7 +66,7 @@ private:
     if (global)
       shape.assign(global.getShape());
     SmallVector<LayoutFault> faults;
-    Layout resolved = resolveLayout(layout.getSpec(), context.atoms.getMesh(), shape, faults);
+    Layout resolved = resolveLayout(layout.getSpec(), context.subAxes.getMesh(), shape, faults);
     for (const LayoutFault &fault : faults)
       findings.add(
           Finding::error(fault.getRule(), function.getLoc(), subject + " " + fault.message));
@@ -84,7 +84,7 @@ private:
   void checkFunction(FunctionOpInterface function) {
     SmallVector<StateRef> arguments;
     for (auto [index, argument] : llvm::enumerate(function.getArguments())) {
-      State state = context.make(Track::Unknown);
+      State state = context.make(Held::Unknown);
       if (checkSignature(function, function.getArgAttrDict(index), argument.getType(),
                          "argument " + std::to_string(index)))
         state =
@@ -98,7 +98,7 @@ private:
     if (!results || results->size() != function.getNumResults())
       return;
     auto pipeline = function->getAttrOfType<PipelineAttr>(names::kPipeline);
-    const Mesh &mesh = context.atoms.getMesh();
+    const Mesh &mesh = context.subAxes.getMesh();
     std::optional<unsigned> stages = pipeline ? mesh.findAxis(pipeline.getAxis()) : std::nullopt;
     for (auto [index, value, state] : llvm::enumerate(exit->getOperands(), *results)) {
       auto name = function.getResultAttrOfType<StringAttr>(index, names::kName);
@@ -106,9 +106,9 @@ private:
                     name ? "'" + name.str() + "'" : "result " + std::to_string(index)};
       if (!checkSignature(function, function.getResultAttrDict(index), value.getType(),
                           border.subject))
-        border.ignored = ~AtomMask{0};
+        border.ignored = ~AxisMask{0};
       else if (stages && function.getResultAttr(index, names::kStage))
-        border.ignored = context.atoms.getMask(mesh.getCut(*stages));
+        border.ignored = context.subAxes.getMask(mesh.getCut(*stages));
       checkBorder(context, border, *state);
     }
   }
@@ -132,9 +132,9 @@ private:
 
   /// Adds what a layout does not say about an operand: that it is a constant, or that it was
   /// divided for a sum to come, as JAX does with a cotangent.
-  State recallMaking(Value global, State state) {
+  State refineByProducer(Value global, State state) {
     std::optional<State> constant = getConstantState(context, global);
-    if (constant && (constant->total == 0.0 || !state.find({Track::Parts})))
+    if (constant && (constant->total == 0.0 || !state.find({Held::Parts})))
       return *constant;
     for (Operation *op; (op = global.getDefiningOp()); global = op->getOperand(0)) {
       Arithmetic kind = getArithmetic(op);
@@ -162,10 +162,10 @@ private:
       auto enter = input.get().getDefiningOp<ToLocalOp>();
       LayoutAttr layout = enter ? enter.getLayout() : nullptr;
       State state = getDeclaredState(context, manual, argument, layout, index);
-      for (Track &track : state.tracks)
-        track = isOpen(layout) && track.kind != Track::Whole ? Track::of(Track::Unknown) : track;
+      for (AxisState &held : state.along)
+        held = isOpen(layout) && held.kind != Held::Whole ? AxisState::of(Held::Unknown) : held;
       arguments.back() = std::make_shared<State>(
-          recallMaking(enter ? enter.getInput() : input.get(), std::move(state)));
+          refineByProducer(enter ? enter.getInput() : input.get(), std::move(state)));
     }
     if (std::optional<SmallVector<StateRef>> results = interpret(*manual.getBody(), arguments))
       for (auto [result, state] : llvm::zip_equal(manual->getResults(), *results))
@@ -180,46 +180,46 @@ private:
                     return searched.contains(taker->getOwner());
                   });
     Operation *exit = cast<ManualOp>(result.getOwner()).getBody()->getTerminator();
+    Site site = context.at(result.getOwner());
     unsigned index = result.getResultNumber();
-    AtomMask split = 0;
+    AxisMask split = 0;
     for (Operation *user : result.getUsers()) {
       auto leave = dyn_cast<FromLocalOp>(user);
       Border border{exit, exit->getOperand(index), leave ? leave.getLayout() : nullptr,
                     "result " + std::to_string(index)};
-      split = getDeclaredState(context, exit, result, border.layout).find({Track::Parts});
+      split = getDeclaredState(context, exit, result, border.layout).find({Held::Parts});
       border.ignored = isKept ? split : 0;
-      size_t seen = context.sightings.size();
+      size_t seen = context.faultUses.size();
       checkBorder(context, border, state);
-      if (context.sightings.size() == seen || handover.isRead || !handover.isReturned ||
-          !mayBeResidual(border.layout) ||
-          !hasScope(result.getOwner(), ScopeRole::ForwardOfDerivative) ||
-          hasScope(result.getOwner(), ScopeRole::Backward))
+      if (context.faultUses.size() == seen || handover.isRead || !handover.isReturned ||
+          !mayBeResidual(border.layout) || !context.hasRole(site, ScopeRole::ForwardOfDerivative) ||
+          context.hasRole(site, ScopeRole::Backward))
         continue;
-      auto isInSplit = [&](const Sighting &one) { return (one.atoms & split) != 0; };
-      auto own = std::remove_if(context.sightings.begin() + static_cast<ptrdiff_t>(seen),
-                                context.sightings.end(), isInSplit);
-      if (own != context.sightings.end())
-        warnOfResiduals(result.getOwner());
-      context.sightings.erase(own, context.sightings.end());
+      auto isInSplit = [&](const FaultUse &one) { return (one.subAxes & split) != 0; };
+      auto own = std::remove_if(context.faultUses.begin() + static_cast<ptrdiff_t>(seen),
+                                context.faultUses.end(), isInSplit);
+      if (own != context.faultUses.end())
+        warnOfResiduals(site);
+      context.faultUses.erase(own, context.faultUses.end());
     }
     if (isKept)
       for (OpOperand *taker : handover.takers)
-        hand(taker, state, split);
+        handOver(taker, state, split);
   }
 
-  void hand(OpOperand *taker, State state, AtomMask split) {
+  void handOver(OpOperand *taker, State state, AxisMask split) {
     // What is declared whole and is not has been reported.
-    for (auto [atom, track] : llvm::enumerate(state.tracks))
-      if (!(split & bitOf(atom)) && (track.kind != Track::Whole || track.fault))
-        track = Track::of(Track::Whole);
+    for (auto [subAxis, held] : llvm::enumerate(state.along))
+      if (!(split & bitOf(subAxis)) && (held.kind != Held::Whole || held.fault))
+        held = AxisState::of(Held::Whole);
     StateRef &known = handed[taker];
     if (known)
-      state = choose(context, taker->getOwner(), context.make(Track::Whole), {&*known, &state},
+      state = choose(context, taker->getOwner(), context.make(Held::Whole), {&*known, &state},
                      getUnitDims(getShape(taker->get())));
     known = std::make_shared<State>(std::move(state));
   }
 
-  /// JAX joins the parts of a residual along dimension 0.
+  /// The parts of a residual are joined along dimension 0.
   static bool mayBeResidual(LayoutAttr layout) {
     auto isSplit = [](const DimSpec &dim) { return !dim.cuts.empty(); };
     return layout && llvm::count_if(layout.getSpec().dims, isSplit) == 1 &&
@@ -228,19 +228,14 @@ private:
 
   /// Only a scope shows that the other half of a derivative is in another program. It is a hint,
   /// which turns a fault into "not checked" and never into silence.
-  bool hasScope(Operation *manual, ScopeRole role) const {
-    return context.hasRole(context.at(manual), role);
-  }
-
-  void warnOfResiduals(Operation *manual) {
-    Site site = context.at(manual);
-    addFinding(context,
-               Finding::warning("unchecked", site.getLocation(),
-                                "this " + context.target->notation->manualOp +
-                                    " is not checked, since its residuals pass between "
-                                    "two programs")
-                   .withFix("check a function that has both the forward and the backward pass"),
-               site, findings);
+  void warnOfResiduals(const Site &site) {
+    context.addFinding(
+        Finding::warning("unchecked", site.getLocation(),
+                         "this " + context.target->notation->manualOp +
+                             " is not checked, since its residuals pass between "
+                             "two programs")
+            .withFix("check a function that has both the forward and the backward pass"),
+        site);
   }
 
   void checkManual(ManualOp manual) {
@@ -249,20 +244,21 @@ private:
     if (isFirst)
       handovers.emplace(manual->getParentOfType<ModuleOp>(), calls);
     searched.insert(manual);
-    size_t seen = context.sightings.size();
+    size_t seen = context.faultUses.size();
     runManual(manual, [](LayoutAttr) { return false; });
-    if (!isFirst || context.sightings.size() == seen || !hasScope(manual, ScopeRole::Backward))
+    if (!isFirst || context.faultUses.size() == seen ||
+        !context.hasRole(context.at(manual), ScopeRole::Backward))
       return;
-    size_t suspected = context.sightings.size() - seen;
-    context.sightings.resize(seen);
+    size_t suspected = context.faultUses.size() - seen;
+    context.faultUses.resize(seen);
     handed.clear();
     runManual(manual, mayBeResidual);
-    if (context.sightings.size() - seen < suspected)
-      warnOfResiduals(manual);
+    if (context.faultUses.size() - seen < suspected)
+      warnOfResiduals(context.at(manual));
   }
 
   Context context;
-  FindingList &findings;
+  FindingList &findings = context.findings;
   CallTree calls;
   uint64_t maxSteps = 0;
   /// Functions and manual ops.
@@ -291,18 +287,18 @@ bool checkMeshNames(ModuleOp module, FindingList &findings) {
   return areKnown;
 }
 
-void check(ModuleOp module, bool isStrict, FindingList &findings) {
+void check(ModuleOp module, bool isLowering, FindingList &findings) {
   if (!checkMeshNames(module, findings))
     return;
-  if (std::optional<Atoms> atoms = Atoms::find(module))
-    ModuleCheck(module, std::move(*atoms), isStrict, findings).run(module);
+  if (std::optional<SubAxes> subAxes = SubAxes::find(module))
+    ModuleCheck(module, std::move(*subAxes), isLowering, findings).run(module);
   else if (llvm::hasNItemsOrMore(module.getOps<MeshOp>(), 2))
     findings.add({Severity::Warning, "unchecked", (*module.getOps<MeshOp>().begin()).getLoc(),
                   "collectives are checked only in a module whose per-device code names one mesh"});
 }
 
 } // namespace
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 bool shardopt::hasPerDeviceFunction(ModuleOp module) {
   return llvm::any_of(module.getOps<FunctionOpInterface>(), [](FunctionOpInterface function) {
@@ -311,9 +307,9 @@ bool shardopt::hasPerDeviceFunction(ModuleOp module) {
 }
 
 void shardopt::checkCollectives(ModuleOp module, FindingList &findings) {
-  states::check(module, /*isStrict=*/false, findings);
+  perdevice::check(module, /*isLowering=*/false, findings);
 }
 
 void shardopt::checkLoweredModule(ModuleOp module, FindingList &findings) {
-  states::check(module, /*isStrict=*/true, findings);
+  perdevice::check(module, /*isLowering=*/true, findings);
 }

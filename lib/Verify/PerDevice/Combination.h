@@ -3,9 +3,9 @@
 
 #include "Verify/PerDevice/Combine.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
-/// One call of `combine`, which works an atom at a time.
+/// One call of `combine`, which works a sub-axis at a time.
 class Combination {
 public:
   Combination(Context &context, const Formula &formula, llvm::ArrayRef<const State *> states);
@@ -19,37 +19,37 @@ private:
   };
 
   bool isInteger() const { return formula.element.isIntOrIndex(); }
-  const Track &trackOf(const Input &input) const { return input.state->tracks[atom]; }
+  const AxisState &heldBy(const Input &input) const { return input.state->along[subAxis]; }
 
-  const Input *find(llvm::function_ref<bool(const Track &)> matches) const;
-  const Input *find(Track::Kind wanted) const;
+  const Input *find(llvm::function_ref<bool(const AxisState &)> matches) const;
+  const Input *find(Held wanted) const;
   void describeValue(State &result) const;
-  Track combineTracks();
-  Track combineWhole(const Fault *doubt);
+  AxisState combineAlongAxis();
+  AxisState combineWhole(const Fault *openFault);
   bool movesElements() const;
   bool rescalesLocalExtreme() const;
-  bool meetsParts(const Track &spoiled) const;
-  Track passSpoiled(const Input &input) const;
-  std::optional<Track> checkMask();
+  bool meetsParts(const AxisState &faulty) const;
+  AxisState passFaulty(const Input &input) const;
+  std::optional<AxisState> checkMask();
   const Input *findWholeAlong(unsigned dim) const;
-  void keepCommonPlaces(Track &result) const;
+  void keepCommonPlaces(AxisState &result) const;
   bool risesWith(const Input &input) const;
   CombinerMask passOtherCombiners(uint64_t parts) const;
-  Track combineParts(const Fault *doubt);
-  Track explainLoss();
+  AxisState combineParts(const Fault *openFault);
+  bool makesFlag(const AxisState &pending) const;
+  AxisState explainNoReading();
   void checkOrder(State &result);
 
   // Sums and means, in Sums.cpp.
   bool averages(bool mayBeLarger = false) const;
   bool keepsPlainSum() const;
-  bool dividesByLocalCount(const Track &track, const Event *reduction) const;
+  bool dividesByLocalCount(const AxisState &held, const Event *reduction) const;
   bool isLinear() const;
   std::optional<uint64_t> findLacking(uint64_t needed, CombinerMask combiner) const;
-  const Fault *settleDoubts();
-  void checkDivisionOfSum(const Track &sum, Track &result);
-  bool isScaledPerDevice() const;
-  const Fault *blameFold(uint64_t lacking, const Track &pending);
-  void passSum(Track &result, uint64_t parts);
+  const Fault *checkOpenFaults();
+  void checkDivisionOfSum(const AxisState &sum, AxisState &result);
+  const Fault *blameWholeTerm(uint64_t lacking, const AxisState &pending);
+  void passSum(AxisState &result, uint64_t parts);
 
   Context &context;
   const Formula &formula;
@@ -59,9 +59,9 @@ private:
   llvm::SmallVector<Input, 4> inputs;
   /// Set if the formula scales one input by a constant.
   std::optional<double> divisor;
-  unsigned atom = 0;
+  unsigned subAxis = 0;
 };
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_COMBINATION_H

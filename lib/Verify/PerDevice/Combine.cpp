@@ -1,31 +1,22 @@
 #include "Verify/PerDevice/Combination.h"
 
+#include <cmath>
+
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 namespace {
 
 /// A longer history would only be cut from the notes.
 constexpr unsigned kMaxPasses = 6;
 
-/// The combiners whose reductions arithmetic of this kind continues.
+/// The combiners other than the sum whose reductions arithmetic of this kind continues. On single
+/// bits, a product or a minimum is an `and`, and a maximum is an `or`.
 CombinerMask getOwnCombiners(Arithmetic kind) {
-  switch (kind) {
-  case Arithmetic::Multiply:
-    return maskOf(Combiner::Product) | maskOf(Combiner::And);
-  case Arithmetic::Max:
-    return maskOf(Combiner::Max) | maskOf(Combiner::UnsignedMax) | maskOf(Combiner::Or);
-  case Arithmetic::Min:
-    return maskOf(Combiner::Min) | maskOf(Combiner::UnsignedMin) | maskOf(Combiner::And);
-  case Arithmetic::And:
-    return maskOf(Combiner::And);
-  case Arithmetic::Or:
-    return maskOf(Combiner::Or);
-  case Arithmetic::Xor:
-    return maskOf(Combiner::Xor);
-  default:
-    return 0;
-  }
+  CombinerMask own = findCombiners([&](Combiner one) { return getArithmetic(one) == kind; });
+  own |= kind == Arithmetic::Multiply || kind == Arithmetic::Min ? maskOf(Combiner::And) : 0;
+  own |= kind == Arithmetic::Max ? maskOf(Combiner::Or) : 0;
+  return own & ~kSum;
 }
 
 } // namespace
@@ -45,30 +36,30 @@ Combination::Combination(Context &context, const Formula &formula, ArrayRef<cons
 }
 
 State Combination::run() {
-  State result = context.make(Track::Whole);
+  State result = context.make(Held::Whole);
   result.isUndefined = inputs.empty() && !states.empty();
   describeValue(result);
-  for (atom = 0; atom < result.tracks.size(); ++atom) {
-    result.tracks[atom] = combineTracks();
-    result.tracks[atom].isPlainSum = keepsPlainSum();
+  for (subAxis = 0; subAxis < result.along.size(); ++subAxis) {
+    result.along[subAxis] = combineAlongAxis();
+    result.along[subAxis].isPlainSum = keepsPlainSum();
   }
   checkOrder(result);
   if ((isElementwise(kind) || kind == Arithmetic::Copy) &&
       llvm::all_of(states, [](const State *state) { return !!state->number; })) {
     auto numbers = llvm::map_to_vector<3>(states, [](auto *x) { return x->number.get(); });
-    if (auto number = Number::compute(context.atoms, kind, numbers, formula.element))
+    if (auto number = Number::compute(context.subAxes, kind, numbers, formula.element))
       result.setNumber(std::move(*number), nullptr);
   }
   return result;
 }
 
-const Combination::Input *Combination::find(function_ref<bool(const Track &)> matches) const {
-  const Input *found = llvm::find_if(inputs, [&](auto &one) { return matches(trackOf(one)); });
+const Combination::Input *Combination::find(function_ref<bool(const AxisState &)> matches) const {
+  const Input *found = llvm::find_if(inputs, [&](auto &one) { return matches(heldBy(one)); });
   return found == inputs.end() ? nullptr : found;
 }
 
-const Combination::Input *Combination::find(Track::Kind wanted) const {
-  return find([&](const Track &track) { return track.kind == wanted; });
+const Combination::Input *Combination::find(Held wanted) const {
+  return find([&](const AxisState &held) { return held.kind == wanted; });
 }
 
 void Combination::describeValue(State &result) const {
@@ -84,44 +75,47 @@ void Combination::describeValue(State &result) const {
     result.followsParameter |= state.followsParameter && isElementwise(kind);
     hasData |= !state.isRandom && !state.isConstant && state.distinct != 0;
   }
+  // Positions that wrap around repeat, so they may be the same in each device's part.
+  if (kind == Arithmetic::Remainder && result.isConstant && !result.isRandom)
+    result.distinct = 0;
   result.isRandom &= !hasData;
   result.isMask = result.isRandom && (result.isMask || isComparison(kind));
 }
 
-Track Combination::combineTracks() {
-  const Fault *doubt = settleDoubts();
-  if (!find([](const Track &track) { return track.kind != Track::Whole; }))
-    return combineWhole(doubt);
-  if (const Input *unknown = find(Track::Unknown))
-    return Track::of(Track::Unknown, trackOf(*unknown).origin);
+AxisState Combination::combineAlongAxis() {
+  const Fault *openFault = checkOpenFaults();
+  if (!find([](const AxisState &held) { return held.kind != Held::Whole; }))
+    return combineWhole(openFault);
+  if (const Input *unknown = find(Held::Unknown))
+    return AxisState::of(Held::Unknown, heldBy(*unknown).origin);
   if (rescalesLocalExtreme())
-    return Track::of(Track::Unknown);
-  if (const Input *spoiled = find(Track::Spoiled))
-    return passSpoiled(*spoiled);
-  if (std::optional<Track> spoiled = checkMask())
-    return *spoiled;
-  if (find(Track::Parts))
-    return combineParts(doubt);
-  Track varying = trackOf(*find(Track::Varying));
+    return AxisState::of(Held::Unknown);
+  if (const Input *faulty = find(Held::Faulty))
+    return passFaulty(*faulty);
+  if (std::optional<AxisState> faulty = checkMask())
+    return *faulty;
+  if (find(Held::Parts))
+    return combineParts(openFault);
+  AxisState varying = heldBy(*find(Held::Varying));
   varying.isOwnership =
-      !find([](const Track &track) { return track.kind == Track::Varying && !track.isOwnership; });
+      !find([](const AxisState &held) { return held.kind == Held::Varying && !held.isOwnership; });
   return varying;
 }
 
-Track Combination::combineWhole(const Fault *doubt) {
-  Track result;
+AxisState Combination::combineWhole(const Fault *openFault) {
+  AxisState result;
   for (const Input &input : inputs)
-    if (const Event *origin = trackOf(input).origin)
-      if (doubt ? trackOf(input).fault == doubt
-                : !result.origin || result.origin->kind == Event::Declared)
+    if (const Event *origin = heldBy(input).origin)
+      if (openFault ? heldBy(input).fault == openFault
+                    : !result.origin || result.origin->kind == Event::Declared)
         result.origin = origin;
-  result.fault = doubt;
-  if (const Input *sum = divisor ? find(std::mem_fn(&Track::isPlainSum)) : nullptr)
-    checkDivisionOfSum(trackOf(*sum), result);
+  result.fault = openFault;
+  if (const Input *sum = divisor ? find(std::mem_fn(&AxisState::isPlainSum)) : nullptr)
+    checkDivisionOfSum(heldBy(*sum), result);
   if (averages() || findLacking(0, kSum) == 0)
     result.combiners = kSum;
   for (CombinerMask combiner : {maskOf(Combiner::Product), maskOf(Combiner::Xor)})
-    if (!find([&](const Track &track) { return !(track.combiners & combiner); }) &&
+    if (!find([&](const AxisState &held) { return !(held.combiners & combiner); }) &&
         (getOwnCombiners(kind) & combiner || movesElements()))
       result.combiners |= combiner;
   return result;
@@ -135,82 +129,89 @@ bool Combination::movesElements() const {
 /// Whether a device sets its own maximum against that of all, as an online softmax does. What it
 /// computed from its own is then deliberate.
 bool Combination::rescalesLocalExtreme() const {
-  return !context.isStrict && find([&](const Track &whole) {
-    const Event *reduce = whole.kind == Track::Whole ? whole.origin : nullptr;
+  return !context.isLowering && find([&](const AxisState &whole) {
+    const Event *reduce = whole.kind == Held::Whole ? whole.origin : nullptr;
     return reduce && reduce->cause && maskOf(reduce->combiner) & kExtremes &&
-           find([&](const Track &own) {
-             return own.kind != Track::Whole && getRoot(own) == reduce->cause;
+           find([&](const AxisState &own) {
+             return own.kind != Held::Whole && getRoot(own) == reduce->cause;
            });
   });
 }
 
-/// Whether the result would still differ between the devices, were the cause of `spoiled` reduced.
-bool Combination::meetsParts(const Track &spoiled) const {
-  return find([&](const Track &other) {
-    return other.kind != Track::Whole && (other.hasMetParts || getRoot(other) != getRoot(spoiled));
+/// Whether the result would still differ between the devices, were the cause of `faulty` reduced.
+bool Combination::meetsParts(const AxisState &faulty) const {
+  return find([&](const AxisState &other) {
+    return other.kind != Held::Whole && (other.hasMetParts || getRoot(other) != getRoot(faulty));
   });
 }
 
-Track Combination::passSpoiled(const Input &input) const {
-  const Track &track = trackOf(input);
+AxisState Combination::passFaulty(const Input &input) const {
+  const AxisState &held = heldBy(input);
   // A local mean that is weighted by its own count is a sum again.
-  if (kind == Arithmetic::Multiply && track.fault->divisor && find([&](const Track &other) {
-        return &other != &track && other.kind != Track::Whole &&
-               getRoot(other) == track.fault->divisor;
+  if (kind == Arithmetic::Multiply && held.fault->divisor && find([&](const AxisState &other) {
+        return &other != &held && other.kind != Held::Whole &&
+               getRoot(other) == held.fault->divisor;
       }))
-    return track.fault->track;
+    return held.fault->held;
   // So is the square of a local norm.
   if (kind == Arithmetic::Multiply && states[0] == states[1] &&
-      track.fault->site.op->getName().stripDialect() == "sqrt")
-    return track.fault->track;
+      held.fault->site.op->getName().stripDialect() == "sqrt")
+    return held.fault->held;
   // A scan over a device's part may be followed by its offset.
-  if (kind == Arithmetic::Add && track.fault->kind == Fault::LocalWindow && find(Track::Varying))
-    return Track::of(Track::Unknown);
-  Track result = track;
-  result.hasMetParts = meetsParts(track);
+  if (kind == Arithmetic::Add && held.fault->kind == Fault::LocalWindow && find(Held::Varying))
+    return AxisState::of(Held::Unknown);
+  // Each device may look up every index in its own rows, and then drop what it does not own.
+  if ((kind == Arithmetic::Select || kind == Arithmetic::Multiply) && find(Held::Varying) &&
+      held.fault->kind == Fault::LocalLookup)
+    return heldBy(*find(Held::Varying));
+  AxisState result = held;
+  result.hasMetParts = meetsParts(held);
   return result;
 }
 
 /// Devices that hold the same elements must drop the same ones.
-std::optional<Track> Combination::checkMask() {
+std::optional<AxisState> Combination::checkMask() {
   if (kind != Arithmetic::Select && kind != Arithmetic::Multiply)
     return std::nullopt;
   const Input *mask = llvm::find_if(inputs, [&](const Input &input) {
-    return input.state->isMask && trackOf(input).kind == Track::Varying;
+    return input.state->isMask && heldBy(input).kind == Held::Varying;
   });
   bool masksWhole = llvm::any_of(inputs, [&](const Input &input) {
-    const Track &track = trackOf(input);
+    const AxisState &held = heldBy(input);
     return !input.state->isRandom && !input.state->isConstant && input.state->distinct &&
-           (track.kind == Track::Whole || (track.isOnlyPending() && !track.isLoose));
+           (held.kind == Held::Whole || (held.isOnlyPending() && !held.isGuess));
   });
-  if (mask == inputs.end() || !masksWhole || find(std::mem_fn(&Track::isSplit)))
+  if (mask == inputs.end() || !masksWhole || find(std::mem_fn(&AxisState::isSplit)))
     return std::nullopt;
-  return context.spoil(Fault::DifferentRandom, formula.op, trackOf(*mask));
+  return context.markFaulty(Fault::DifferentRandom, formula.op, heldBy(*mask));
 }
 
 /// A whole input whose elements differ along `dim` cannot be one device's part of it.
 const Combination::Input *Combination::findWholeAlong(unsigned dim) const {
   for (const Input &input : inputs) {
     const State &state = *input.state;
-    if (trackOf(input).kind != Track::Whole || !(state.distinct & dimBit(dim)))
+    if (heldBy(input).kind != Held::Whole || !(state.distinct & dimBit(dim)))
       continue;
-    // A local iota often numbers the device's own rows.
-    bool isExcused = formula.unitDims & dimBit(dim) || (state.isConstant && !context.isStrict);
+    // A local iota often numbers the device's own rows, for an index or a mask. In arithmetic on
+    // the data, as in a table of positions, it lacks the device's offset.
+    bool mayNumberRows = state.isConstant && !context.isLowering &&
+                         (isInteger() || kind < Arithmetic::Add || kind > Arithmetic::Divide);
+    bool isExcused = formula.unitDims & dimBit(dim) || mayNumberRows;
     if (state.isRandom || !isExcused)
       return &input;
   }
   return nullptr;
 }
 
-void Combination::keepCommonPlaces(Track &result) const {
+void Combination::keepCommonPlaces(AxisState &result) const {
   for (const Input &input : inputs) {
-    const Track &track = trackOf(input);
-    if (track.kind != Track::Parts)
+    const AxisState &held = heldBy(input);
+    if (held.kind != Held::Parts)
       continue;
-    result.outranks |= track.outranks;
+    result.finer |= held.finer;
     llvm::erase_if(result.places, [&](Place &place) {
-      const Place *own = llvm::find_if(track.places, [&](Place p) { return p.dim == place.dim; });
-      if (own == track.places.end() || (own->inner && place.inner && own->inner != place.inner))
+      const Place *own = llvm::find_if(held.places, [&](Place p) { return p.dim == place.dim; });
+      if (own == held.places.end() || (own->inner && place.inner && own->inner != place.inner))
         return true;
       place.inner = std::max(place.inner, own->inner);
       return false;
@@ -221,32 +222,23 @@ void Combination::keepCommonPlaces(Track &result) const {
 
 /// Whether the formula never falls as `input` rises, with all else whole.
 bool Combination::risesWith(const Input &input) const {
-  switch (kind) {
-  case Arithmetic::Rising:
-  case Arithmetic::Convert:
-  case Arithmetic::Add:
-  case Arithmetic::Max:
-  case Arithmetic::Min:
-    return true;
-  case Arithmetic::Subtract:
-    return input.bit == 1;
-  default:
-    return divisor > 0.0;
-  }
+  using enum Arithmetic;
+  return llvm::is_contained({Rising, Convert, Add, Max, Min}, kind) ||
+         (kind == Subtract ? input.bit == 1 : divisor > 0.0);
 }
 
 /// The reductions other than sums that may stay pending.
 CombinerMask Combination::passOtherCombiners(uint64_t parts) const {
   CombinerMask shared = ~kSum, all = ~kSum;
   for (const Input &input : inputs) {
-    const Track &track = trackOf(input);
-    if (track.kind == Track::Parts)
-      shared &= track.combiners;
-    if (track.kind != Track::Varying)
-      all &= track.getCombiners();
+    const AxisState &held = heldBy(input);
+    if (held.kind == Held::Parts)
+      shared &= held.combiners;
+    if (held.kind != Held::Varying)
+      all &= held.getCombiners();
   }
   CombinerMask passed = all & getOwnCombiners(kind);
-  if (llvm::has_single_bit(parts) && risesWith(*find(Track::Parts)))
+  if (llvm::has_single_bit(parts) && risesWith(*find(Held::Parts)))
     passed |= shared & kExtremes;
   if (movesElements())
     for (CombinerMask bit = 1; bit <= shared && bit != 0; bit <<= 1)
@@ -254,22 +246,22 @@ CombinerMask Combination::passOtherCombiners(uint64_t parts) const {
   return passed;
 }
 
-Track Combination::combineParts(const Fault *doubt) {
-  const Track &first = trackOf(*find(Track::Parts));
-  Track result{.kind = Track::Parts, .places = first.places, .origin = first.origin};
+AxisState Combination::combineParts(const Fault *openFault) {
+  const AxisState &first = heldBy(*find(Held::Parts));
+  AxisState result{.kind = Held::Parts, .places = first.places, .origin = first.origin};
   uint64_t parts = 0;
-  bool hasLoose = false;
-  result.isLoose = !context.isStrict;
+  bool hasGuess = false;
+  result.isGuess = !context.isLowering;
   for (const Input &input : inputs) {
-    if (trackOf(input).kind != Track::Parts)
+    if (heldBy(input).kind != Held::Parts)
       continue;
     parts |= input.bit;
-    result.isLoose &= trackOf(input).isLoose;
-    hasLoose |= trackOf(input).isLoose && !context.isStrict;
+    result.isGuess &= heldBy(input).isGuess;
+    hasGuess |= heldBy(input).isGuess && !context.isLowering;
   }
-  result.fault = doubt;
+  result.fault = openFault;
   keepCommonPlaces(result);
-  if (!find([](const Track &t) { return t.kind == Track::Parts && !t.combiners; })) {
+  if (!find([](const AxisState &t) { return t.kind == Held::Parts && !t.combiners; })) {
     result.combiners = passOtherCombiners(parts);
     passSum(result, parts);
   }
@@ -281,53 +273,62 @@ Track Combination::combineParts(const Fault *doubt) {
                                     .depth = first.origin->depth + 1});
   if (result.isSplit() || result.combiners)
     return result;
-  return hasLoose ? Track::of(Track::Varying, first.origin) : explainLoss();
+  return hasGuess ? AxisState::of(Held::Varying, first.origin) : explainNoReading();
+}
+
+/// Whether the formula counts a device's own flag, or asks if its own maximum is finite.
+bool Combination::makesFlag(const AxisState &pending) const {
+  if (kind == Arithmetic::Convert)
+    return pending.combiners & kLogical;
+  auto isInfinite = [](const State *one) { return std::isinf(one->getConstant().value_or(0)); };
+  return formula.element.isInteger(1) && pending.combiners & kExtremes &&
+         (kind == Arithmetic::Other || llvm::any_of(states, isInfinite));
 }
 
 /// No reading is left.
-Track Combination::explainLoss() {
-  const Input *pending = find(std::mem_fn(&Track::isOnlyPending));
+AxisState Combination::explainNoReading() {
+  const Input *pending = find(std::mem_fn(&AxisState::isOnlyPending));
   if (!pending)
     pending =
-        find([](const Track &track) { return track.kind == Track::Parts && track.combiners; });
+        find([](const AxisState &held) { return held.kind == Held::Parts && held.combiners; });
   if (!pending) {
-    const Track &split = trackOf(*find(Track::Parts));
+    const AxisState &split = heldBy(*find(Held::Parts));
     const Input *whole = findWholeAlong(split.places.front().dim);
     bool isRandom = whole && whole->state->isRandom;
-    return context.spoil(isRandom ? Fault::SameRandom : Fault::OperandsDisagree, formula.op, split);
+    return context.markFaulty(isRandom ? Fault::SameRandom : Fault::OperandsDisagree, formula.op,
+                              split);
   }
-  const Track &track = trackOf(*pending);
-  const Input *varying = find(Track::Varying);
+  const AxisState &held = heldBy(*pending);
+  const Input *varying = find(Held::Varying);
   // Flags are counted across devices, and a device may mask or weigh its own share.
-  bool isFlag = kind == Arithmetic::Convert && track.combiners & kLogical;
-  if (!context.isStrict && (isFlag || (varying && kind != Arithmetic::Divide)))
-    return Track::of(Track::Varying, varying ? trackOf(*varying).origin : track.origin);
-  Fault fault{Fault::Nonlinear, context.at(formula.op), track};
+  if (!context.isLowering && (makesFlag(held) || (varying && kind != Arithmetic::Divide)))
+    return AxisState::of(Held::Varying, varying ? heldBy(*varying).origin : held.origin);
+  Fault fault{Fault::Nonlinear, context.at(formula.op), held};
   if (kind == Arithmetic::Divide && pending->bit == 1)
-    fault.divisor = getRoot(states[1]->tracks[atom]);
-  fault.takesSeveral = find([&](const Track &other) {
-    return other.isOnlyPending() && getRoot(other) != getRoot(track);
+    fault.divisor = getRoot(states[1]->along[subAxis]);
+  fault.takesSeveral = find([&](const AxisState &other) {
+    return other.isOnlyPending() && getRoot(other) != getRoot(held);
   });
-  return {.kind = Track::Spoiled,
-          .hasMetParts = find(std::mem_fn(&Track::isSplit)) || varying,
-          .origin = track.origin,
+  return {.kind = Held::Faulty,
+          .hasMetParts = find(std::mem_fn(&AxisState::isSplit)) || varying,
+          .origin = held.origin,
           .fault = context.record(fault)};
 }
 
-/// Two inputs may split one dimension by the same atoms, but in different orders.
+/// Two inputs may split one dimension by the same sub-axes, but in different orders.
 void Combination::checkOrder(State &result) {
-  AtomMask split = 0;
-  for (auto [index, track] : llvm::enumerate(result.tracks))
-    split |= track.isSplit() ? bitOf(index) : 0;
-  for (auto [index, track] : llvm::enumerate(result.tracks)) {
-    track.outranks &= track.isSplit() ? split : 0;
-    for (auto [other, minor] : llvm::enumerate(result.tracks)) {
-      if (!(track.outranks & bitOf(other)) || !(minor.outranks & bitOf(index)))
+  AxisMask split = 0;
+  for (auto [index, held] : llvm::enumerate(result.along))
+    split |= held.isSplit() ? bitOf(index) : 0;
+  for (auto [index, held] : llvm::enumerate(result.along)) {
+    held.finer &= held.isSplit() ? split : 0;
+    for (auto [other, minor] : llvm::enumerate(result.along)) {
+      if (!(held.finer & bitOf(other)) || !(minor.finer & bitOf(index)))
         continue;
-      track.outranks &= ~bitOf(other);
-      minor.outranks &= ~bitOf(index);
-      if (!track.combiners && !minor.combiners && !track.isLoose)
-        track = context.spoil(Fault::OperandsDisagree, formula.op, track);
+      held.finer &= ~bitOf(other);
+      minor.finer &= ~bitOf(index);
+      if (!held.combiners && !minor.combiners && !held.isGuess)
+        held = context.markFaulty(Fault::OperandsDisagree, formula.op, held);
     }
   }
 }
@@ -340,12 +341,11 @@ State choose(Context &context, Operation *op, const State &selector,
              ArrayRef<const State *> choices, DimMask unitDims) {
   if (llvm::all_equal(choices))
     return *choices.front();
-  SmallVector<const State *> inputs = {&selector};
-  llvm::append_range(inputs, choices);
   // Numbers are left out, since a branch does not pick its region as a select does.
   State plain = selector;
   plain.number = nullptr;
-  inputs.front() = &plain;
+  SmallVector<const State *> inputs = {&plain};
+  llvm::append_range(inputs, choices);
   static constexpr uint64_t kChoices = ~uint64_t{1};
   Formula formula{op, Arithmetic::Select, kChoices, NoneType::get(op->getContext()), unitDims};
   State result = combine(context, formula, inputs);
@@ -353,4 +353,4 @@ State choose(Context &context, Operation *op, const State &selector,
   return result;
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -3,7 +3,7 @@
 
 #include "Verify/PerDevice/Context.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// A function of values whose states count dimensions alike.
 struct Formula {
@@ -23,6 +23,6 @@ State combine(Context &context, const Formula &formula, llvm::ArrayRef<const Sta
 State choose(Context &context, mlir::Operation *op, const State &selector,
              llvm::ArrayRef<const State *> choices, DimMask unitDims);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_COMBINE_H

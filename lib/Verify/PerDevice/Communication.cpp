@@ -7,7 +7,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 bool isMovement(Operation *op) {
   return isa_and_present<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, AllSliceOp,
@@ -16,7 +16,7 @@ bool isMovement(Operation *op) {
 
 std::optional<Layout> resolveLocally(const Context &context, LayoutAttr layout, size_t rank) {
   SmallVector<LayoutFault> faults;
-  Layout resolved = resolveLayout(layout.getSpec(), context.atoms.getMesh(),
+  Layout resolved = resolveLayout(layout.getSpec(), context.subAxes.getMesh(),
                                   SmallVector<int64_t>(rank, kDynamicSize), faults);
   return faults.empty() ? std::optional(resolved) : std::nullopt;
 }
@@ -33,23 +33,21 @@ bool isReorderedLater(Operation *op) {
 class Movement {
 public:
   Movement(Context &context, Operation *op, const State &input)
-      : context(context), op(op), shape(getShape(op->getOperand(0))), state(input) {
-    if (std::optional<Attribute> attribute = op->getInherentAttr("axes"))
-      axes = context.atoms.resolve(cast<AxesAttr>(*attribute));
-    group = context.atoms.list(axes);
+      : context(context), op(op), shape(getShape(op->getOperand(0))), state(input),
+        group(context.subAxes.list(getGroup(op))) {
     state.number = nullptr;
   }
 
   State take() && {
-    for (unsigned atom : group)
-      if (context.atoms.getOpaque() & bitOf(atom))
-        state.tracks[atom] = Track::of(Track::Unknown);
-    if (state.total && llvm::none_of(state.tracks, std::mem_fn(&Track::isOnlyPending)))
+    for (unsigned subAxis : group)
+      if (context.subAxes.getUnnested() & bitOf(subAxis))
+        state.along[subAxis] = AxisState::of(Held::Unknown);
+    if (state.total && llvm::none_of(state.along, std::mem_fn(&AxisState::isOnlyPending)))
       state.setNumber({0, {*state.total}}, nullptr);
-    AtomMask split = state.find({Track::Parts});
-    for (Track &track : state.tracks) {
-      track.outranks &= track.isSplit() ? split : 0;
-      track.combiners |= track.kind == Track::Whole ? getIdentities(state.total) : 0;
+    AxisMask split = state.find({Held::Parts});
+    for (AxisState &held : state.along) {
+      held.finer &= held.isSplit() ? split : 0;
+      held.combiners |= held.kind == Held::Whole ? getIdentities(state.total) : 0;
     }
     return std::move(state);
   }
@@ -61,101 +59,102 @@ public:
       for (CombinerMask alike : {maskOf(Combiner::Or) | maskOf(Combiner::UnsignedMax),
                                  maskOf(Combiner::And) | maskOf(Combiner::UnsignedMin)})
         own |= own & alike ? alike : 0;
-    for (auto [atom, track] : llvm::enumerate(state.tracks)) {
-      if (llvm::is_contained(group, atom)) {
-        if (!(track.getCombiners() & own) ||
-            (track.kind == Track::Whole && own == kSum && state.total != 0.0))
+    for (auto [subAxis, held] : llvm::enumerate(state.along)) {
+      if (llvm::is_contained(group, subAxis)) {
+        if (!(held.getCombiners() & own) ||
+            (held.kind == Held::Whole && own == kSum && state.total != 0.0))
           state.total.reset();
         const Event *event = context.record({.kind = Event::Communicated,
                                              .site = context.at(op),
-                                             .cause = getRoot(track),
+                                             .cause = getRoot(held),
                                              .combiner = combiner});
-        track = {.isPlainSum = track.isPlainSum && !track.isLoose,
-                 .origin = event,
-                 .fault = checkReduced(track, atom, own)};
-      } else if (track.isOnlyPending() && !(track.combiners & own) && !track.isLoose) {
-        track = context.spoil(Fault::Nonlinear, op, track);
-      } else if (track.kind == Track::Whole || track.isSplit()) {
-        track.combiners &= own;
+        held = {.isPlainSum = held.isPlainSum && !held.isGuess,
+                .origin = event,
+                .fault = checkReduced(held, subAxis, own)};
+      } else if (held.isOnlyPending() && !(held.combiners & own) && !held.isGuess) {
+        held = context.markFaulty(Fault::Nonlinear, op, held);
+      } else if (held.kind == Held::Whole || held.isSplit()) {
+        held.combiners &= own;
       }
     }
   }
 
   void gather(unsigned dim, bool isExchange = false) {
-    // JAX stacks the devices' values by gathering along a new dimension.
+    // Manual code stacks the devices' values by gathering along a new dimension.
     bool stacks = shape[dim] == 1 && context.isManual;
     bool isDistinct = isReorderedLater(op) ? state.distinct == allDims(shape.size())
                                            : state.distinct & dimBit(dim);
-    for (unsigned atom : group) {
-      Track &track = state.tracks[atom];
-      if (track.kind == Track::Whole && track.fault)
-        context.reportDoubt(track, atom);
-      else if (track.kind == Track::Whole && isDistinct && !state.isConstant)
-        context.report(Fault::GathersWhole, op, track, atom);
+    for (unsigned subAxis : group) {
+      AxisState &held = state.along[subAxis];
+      if (context.lacksRule(held))
+        context.report(Fault::TakesUnknown, op, held, subAxis);
+      else if (held.kind == Held::Whole && held.fault)
+        context.reportOpenFault(held, subAxis);
+      else if (held.kind == Held::Whole && isDistinct && !state.isConstant)
+        context.report(Fault::GathersWhole, op, held, subAxis);
       // Experts' tokens, and each device's best candidates, are meant to be per device.
-      bool isMeant = stacks || track.isLoose || (isExchange && context.isManual);
-      if (track.isOnlyPending() && !isMeant)
-        context.report(Fault::MovesPending, op, track, atom);
-      else if (track.kind == Track::Spoiled && !isMeant &&
-               (track.fault->kind != Fault::LocalWindow || !context.isManual))
-        context.report(track.fault, atom, op);
-      if (track.kind != Track::Whole && !track.isSplit())
-        unclear |= bitOf(atom);
-      if (stacks && track.kind != Track::Whole)
+      bool isMeant = stacks || held.isGuess || (isExchange && context.isManual);
+      if (held.isOnlyPending() && !isMeant)
+        context.report(Fault::MovesPending, op, held, subAxis);
+      else if (held.kind == Held::Faulty && !isMeant &&
+               (held.fault->kind != Fault::LocalWindow || !context.isManual))
+        context.report(held.fault, subAxis, op);
+      if (held.kind != Held::Whole && !held.isSplit())
+        unclear |= bitOf(subAxis);
+      if (stacks && held.kind != Held::Whole)
         state.distinct |= dimBit(dim);
-      const Fault *doubt = track.isSplit() && track.isInDoubt() ? track.fault : nullptr;
-      track = {.origin = doubt ? track.origin : getEvent(), .fault = doubt};
+      const Fault *openFault = held.isSplit() && held.hasOpenFault() ? held.fault : nullptr;
+      held = {.origin = openFault ? held.origin : getEvent(), .fault = openFault};
     }
-    blur(dim);
+    forgetBlockSize(dim);
   }
 
   void slice(unsigned dim) {
-    blur(dim);
-    for (unsigned atom : group) {
-      Track &track = state.tracks[atom];
-      if (unclear & bitOf(atom)) {
-        track = Track::of(Track::Unknown);
-      } else if (track.kind == Track::Whole) {
-        if (track.fault && track.fault->kind == Fault::ReducesSplit)
-          context.reportDoubt(track, atom);
+    forgetBlockSize(dim);
+    for (unsigned subAxis : group) {
+      AxisState &held = state.along[subAxis];
+      if (unclear & bitOf(subAxis)) {
+        held = AxisState::of(Held::Unknown);
+      } else if (held.kind == Held::Whole) {
+        if (held.fault && held.fault->kind == Fault::ReducesSplit)
+          context.reportOpenFault(held, subAxis);
         // The mean of a reduce-scatter is still to come.
-        const Fault *doubt =
-            track.fault && track.fault->kind != Fault::ReducesSplit ? track.fault : nullptr;
-        track = {.kind = Track::Parts,
-                 .places = {{dim, 0}},
-                 .origin = doubt ? track.origin : getEvent(),
-                 .fault = doubt};
-      } else if (track.kind == Track::Parts && !track.isLoose) {
-        context.report(track.isSplit() ? Fault::CutsSplit : Fault::MovesPending, op, track, atom);
-        track = Track::of(Track::Unknown);
+        const Fault *openFault =
+            held.fault && held.fault->kind != Fault::ReducesSplit ? held.fault : nullptr;
+        held = {.kind = Held::Parts,
+                .places = {{dim, 0}},
+                .origin = openFault ? held.origin : getEvent(),
+                .fault = openFault};
+      } else if (held.kind == Held::Parts && !held.isGuess) {
+        context.report(held.isSplit() ? Fault::CutsSplit : Fault::MovesPending, op, held, subAxis);
+        held = AxisState::of(Held::Unknown);
       }
     }
   }
 
   void keepFirst(TypedAttr fill) {
-    CombinerMask combiners = 0;
-    for (auto combiner : llvm::enum_seq_inclusive(Combiner::Sum, Combiner::Xor,
-                                                  llvm::force_iteration_on_noniterable_enum))
-      if (fill == getIdentity(combiner, getElementTypeOrSelf(op->getResult(0))))
-        combiners |= maskOf(combiner);
-    for (unsigned atom : group) {
-      Track &track = state.tracks[atom];
-      if (track.kind == Track::Whole && track.fault)
-        context.reportDoubt(track, atom);
-      else if (track.kind == Track::Spoiled)
-        context.report(track.fault, atom, op);
-      else if (track.kind == Track::Parts && !track.isLoose)
-        context.report(track.isSplit() ? Fault::CutsSplit : Fault::MovesPending, op, track, atom);
-      track = Track::of(combiners ? Track::Parts : Track::Varying, getEvent());
-      track.combiners = combiners;
+    CombinerMask combiners = findCombiners([&](Combiner combiner) {
+      return fill == getIdentity(combiner, getElementTypeOrSelf(op->getResult(0)));
+    });
+    for (unsigned subAxis : group) {
+      AxisState &held = state.along[subAxis];
+      if (held.kind == Held::Whole)
+        context.reportOpenFault(held, subAxis);
+      else if (held.kind == Held::Faulty)
+        context.report(held.fault, subAxis, op);
+      else if (held.kind == Held::Parts && !held.isGuess)
+        context.report(held.isSplit() ? Fault::CutsSplit : Fault::MovesPending, op, held, subAxis);
+      held = AxisState::of(combiners ? Held::Parts : Held::Varying, getEvent());
+      held.combiners = combiners;
     }
     if (!combiners)
       state.total.reset();
   }
 
   void permute(ArrayRef<int64_t> sources) {
-    if (!llvm::is_contained(sources, -1) &&
-        llvm::all_of(group, [&](unsigned atom) { return state.tracks[atom].kind == Track::Whole; }))
+    if (!llvm::is_contained(sources, -1) && llvm::all_of(group, [&](unsigned subAxis) {
+          return state.along[subAxis].kind == Held::Whole;
+        }))
       return;
     if (state.total != 0.0)
       state.total.reset();
@@ -170,13 +169,13 @@ public:
 
   void moveBlock(const State &dest) {
     for (unsigned dim = 0; dim < shape.size(); ++dim)
-      blur(dim);
+      forgetBlockSize(dim);
     forgetGroup();
     if (dest.total != state.total)
       state.total.reset();
-    for (auto [track, other] : llvm::zip_equal(state.tracks, dest.tracks))
-      if (other.kind != Track::Whole && other.kind != track.kind)
-        track = Track::of(Track::Unknown);
+    for (auto [held, other] : llvm::zip_equal(state.along, dest.along))
+      if (other.kind != Held::Whole && other.kind != held.kind)
+        held = AxisState::of(Held::Unknown);
   }
 
 private:
@@ -184,55 +183,56 @@ private:
 
   /// Passing blocks around can build anything, even a whole value.
   void forgetGroup() {
-    for (unsigned atom : group) {
-      Track &track = state.tracks[atom];
-      if (track.kind == Track::Whole && track.fault)
-        context.reportDoubt(track, atom);
-      else if (track.kind == Track::Spoiled && !context.isManual)
-        context.report(track.fault, atom, op);
-      track = Track::of(Track::Unknown, getEvent());
+    for (unsigned subAxis : group) {
+      AxisState &held = state.along[subAxis];
+      if (held.kind == Held::Whole)
+        context.reportOpenFault(held, subAxis);
+      else if (held.kind == Held::Faulty && !context.isManual)
+        context.report(held.fault, subAxis, op);
+      held = AxisState::of(Held::Unknown, getEvent());
     }
   }
 
-  void blur(unsigned dim) {
-    for (Track &track : state.tracks)
-      for (Place &place : track.places)
+  void forgetBlockSize(unsigned dim) {
+    for (AxisState &held : state.along)
+      for (Place &place : held.places)
         place.inner = place.dim == dim ? 0 : place.inner;
   }
 
   /// Reports what is wrong at once, and returns what a later op may still make up for.
-  const Fault *checkReduced(const Track &track, unsigned atom, CombinerMask own) {
-    switch (track.kind) {
-    case Track::Whole:
-      if (track.fault)
-        context.reportDoubt(track, atom);
+  const Fault *checkReduced(const AxisState &held, unsigned subAxis, CombinerMask own) {
+    switch (held.kind) {
+    case Held::Whole:
+      context.reportOpenFault(held, subAxis);
       // The sum of a constant counts the devices.
-      if (track.getCombiners() & own || state.isUndefined || track.fault ||
-          (state.isConstant && !track.origin && !context.isStrict))
+      if (held.getCombiners() & own || state.isUndefined || held.fault ||
+          (state.isConstant && !held.origin && !context.isLowering))
         return nullptr;
-      return context.blame(Fault::ReducesWhole, op, track);
-    case Track::Parts:
-      if (track.combiners & own)
-        return track.fault;
-      if (track.isLoose && !context.isStrict)
+      return context.blame(Fault::ReducesWhole, op, held);
+    case Held::Parts:
+      if (held.combiners & own)
+        return held.fault;
+      if (held.isGuess && !context.isLowering)
         return nullptr;
-      if (track.combiners) {
-        context.report(Fault::WrongCombiner, op, track, atom);
+      if (held.combiners) {
+        context.report(Fault::WrongCombiner, op, held, subAxis);
         return nullptr;
       }
-      if (!context.isStrict &&
-          llvm::any_of(track.places, [&](Place p) { return shape[p.dim] == 1; }))
+      if (!context.isLowering &&
+          llvm::any_of(held.places, [&](Place p) { return shape[p.dim] == 1; }))
         return nullptr;
-      return context.blame(Fault::ReducesSplit, op, track);
-    case Track::Spoiled: {
+      return context.blame(Fault::ReducesSplit, op, held);
+    case Held::Faulty: {
       // An online softmax compares what each device made of its own maximum.
-      const Event *root = getRoot(track);
-      if (context.isStrict || !root || !(own & kExtremes & maskOf(root->combiner)) ||
-          getArithmetic(track.fault->site.op) != Arithmetic::Subtract)
-        context.report(track.fault, atom, op).isSinkNeeded = track.hasMetParts;
+      const Event *root = getRoot(held);
+      if (context.isLowering || !root || !(own & kExtremes & maskOf(root->combiner)) ||
+          getArithmetic(held.fault->site.op) != Arithmetic::Subtract)
+        context.report(held.fault, subAxis, op).isSinkNeeded = held.hasMetParts;
       return nullptr;
     }
     default:
+      if (context.lacksRule(held))
+        context.report(Fault::TakesUnknown, op, held, subAxis);
       return nullptr;
     }
   }
@@ -241,10 +241,9 @@ private:
   Operation *op;
   ArrayRef<int64_t> shape;
   State state;
-  Cuts axes;
   SmallVector<unsigned, 4> group;
-  /// The atoms along which what was gathered was no part of one tensor.
-  AtomMask unclear = 0;
+  /// The sub-axes along which what was gathered was no part of one tensor.
+  AxisMask unclear = 0;
 };
 
 } // namespace
@@ -271,14 +270,15 @@ State move(Context &context, Operation *op, ArrayRef<const State *> operands) {
 }
 
 static State getAxisIndex(Context &context, AxisIndexOp op) {
-  Cuts axes = context.atoms.resolve(op.getAxes());
-  State state = context.make(Track::Whole);
+  Cuts axes = getGroup(op);
+  State state = context.make(Held::Whole);
   state.isConstant = true;
-  if (std::optional<Number> number = Number::ofPosition(context.atoms, axes))
+  auto getPosition = [&](int64_t device) { return indexInGroup(axes, device); };
+  if (auto number = Number::tabulate(context.subAxes, context.subAxes.getMask(axes), getPosition))
     state.setNumber(std::move(*number), context.record(Event::Varied, op));
-  for (unsigned atom : context.atoms.list(axes))
-    if (!state.number || context.atoms.getOpaque() & bitOf(atom))
-      state.tracks[atom] = Track::of(Track::Unknown);
+  for (unsigned subAxis : context.subAxes.list(axes))
+    if (!state.number || context.subAxes.getUnnested() & bitOf(subAxis))
+      state.along[subAxis] = AxisState::of(Held::Unknown);
   return state;
 }
 
@@ -286,23 +286,23 @@ static State getAxisIndex(Context &context, AxisIndexOp op) {
 static State convertIndex(Context &context, Operation *op, LayoutAttr layout, State state) {
   state.number = nullptr;
   state.total.reset();
-  for (unsigned atom : context.atoms.list(resolveLocally(context, layout, 1)->getAxes())) {
-    Track &track = state.tracks[atom];
-    if (track.kind == Track::Unknown || context.atoms.getOpaque() & bitOf(atom)) {
-      track = Track::of(Track::Unknown);
+  for (unsigned subAxis : context.subAxes.list(resolveLocally(context, layout, 1)->getAxes())) {
+    AxisState &held = state.along[subAxis];
+    if (held.kind == Held::Unknown || context.subAxes.getUnnested() & bitOf(subAxis)) {
+      held = AxisState::of(Held::Unknown);
       continue;
     }
-    if (track.kind != Track::Whole) {
-      if (isa<LocalIndexOp>(op) && track.kind == Track::Parts)
-        track =
-            context.spoil(track.isSplit() ? Fault::OperandsDisagree : Fault::Nonlinear, op, track);
+    if (held.kind != Held::Whole) {
+      if (isa<LocalIndexOp>(op) && held.kind == Held::Parts)
+        held = context.markFaulty(held.isSplit() ? Fault::OperandsDisagree : Fault::Nonlinear, op,
+                                  held);
       continue;
     }
-    track = Track::of(Track::Varying, context.record(Event::Varied, op));
-    track.isOwnership = isa<LocalIndexOp>(op);
-    for (DimMask dims = track.isOwnership ? 0 : state.distinct; dims; dims &= dims - 1) {
-      track.kind = Track::Parts;
-      track.addPlace({static_cast<unsigned>(llvm::countr_zero(dims)), 0});
+    held = AxisState::of(Held::Varying, context.record(Event::Varied, op));
+    held.isOwnership = isa<LocalIndexOp>(op);
+    for (DimMask dims = held.isOwnership ? 0 : state.distinct; dims; dims &= dims - 1) {
+      held.kind = Held::Parts;
+      held.addPlace({static_cast<unsigned>(llvm::countr_zero(dims)), 0});
     }
   }
   return state;
@@ -311,8 +311,8 @@ static State convertIndex(Context &context, Operation *op, LayoutAttr layout, St
 static State maskPadding(Context &context, MaskPaddingOp op, const State &input) {
   ArrayRef<int64_t> shape = getShape(op);
   State mask =
-      State::ofLayout(context.atoms, *resolveLocally(context, op.getLayout(), shape.size()), shape,
-                      context.record(Event::Communicated, op));
+      State::ofLayout(context.subAxes, *resolveLocally(context, op.getLayout(), shape.size()),
+                      shape, context.record(Event::Communicated, op));
   mask.distinct = 0;
   mask.isConstant = true;
   static constexpr uint64_t kInput = 0b10;
@@ -330,4 +330,4 @@ std::optional<State> locateDevice(Context &context, Operation *op,
       .Default([](Operation *) { return std::nullopt; });
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -6,7 +6,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 std::optional<FactorRule> getUsableRule(Operation *op) {
   std::optional<FactorRule> rule = getFactorRule(op);
@@ -30,6 +30,10 @@ std::optional<FactorRule> getUsableRule(Operation *op) {
 static bool hasFactor(const TensorRule &tensor, FactorId factor) {
   return llvm::any_of(tensor.dims,
                       [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
+}
+
+static bool needsWhole(const FactorRule &rule, const DimRule &dim) {
+  return dim.factors.size() == 1 && rule.factors[dim.factors.front()].kind == FactorKind::Whole;
 }
 
 static bool keepsOrder(const TensorRule &tensor) {
@@ -65,13 +69,13 @@ bool Computation::isAccumulator(unsigned operand) const {
          });
 }
 
-void Computation::projectPlace(Track &track, Place place, const TensorRule &tensor) const {
+void Computation::projectPlace(AxisState &held, Place place, const TensorRule &tensor) const {
   int64_t inner = isExact(rule, tensor, place.dim) ? place.inner : 0, below = 1;
   for (FactorId id : llvm::reverse(tensor.dims[place.dim].factors)) {
     const Factor &factor = rule.factors[id];
     if (factor.kind != FactorKind::Whole &&
         (!inner || (inner % below == 0 && below * factor.size % inner == 0)))
-      track.addPlace({id, inner / below});
+      held.addPlace({id, inner / below});
     below *= inner ? factor.size : 1;
   }
 }
@@ -96,21 +100,21 @@ State Computation::toFactors(const State &state, unsigned operand) {
                   : factor.value().size == 1 && tensor.shape[place.dim] == 1);
     });
   };
-  for (auto [given, track] : llvm::zip_equal(state.tracks, result.tracks)) {
+  for (auto [given, held] : llvm::zip_equal(state.along, result.along)) {
     if (!given.isSplit())
       continue;
-    track.places.clear();
+    held.places.clear();
     for (Place place : given.places)
-      projectPlace(track, place, tensor);
+      projectPlace(held, place, tensor);
     if (getElementBody(op) && llvm::any_of(given.places, isUnclear)) {
-      track = Track::of(Track::Unknown);
-    } else if (track.places.empty() && !track.combiners) {
+      held = AxisState::of(Held::Unknown);
+    } else if (held.places.empty() && !held.combiners) {
       // Each device may well pick from its own part, or repeat the one element that it has.
       bool isHarmless =
-          given.isLoose || kind != Arithmetic::Other ||
+          given.isGuess || kind != Arithmetic::Other ||
           llvm::any_of(given.places, [&](Place p) { return tensor.shape[p.dim] == 1; });
-      track = isHarmless ? Track::of(Track::Varying, given.origin)
-                         : context.spoil(Fault::LocalWindow, op, given);
+      held = isHarmless ? AxisState::of(Held::Varying, given.origin)
+                        : context.markFaulty(Fault::LocalWindow, op, given);
     }
   }
   return result;
@@ -146,40 +150,40 @@ const Event *Computation::recordReduction(FactorId factor, const TensorRule &res
   return context.record(event);
 }
 
-void Computation::reduceTrack(Track &track, const TensorRule &result, DimMask distinct) {
-  const Track given = track;
+void Computation::reduceAlongAxis(AxisState &held, const TensorRule &result, DimMask distinct) {
+  const AxisState given = held;
   for (auto [id, factor] : llvm::enumerate(rule.factors)) {
     if (factor.kind != FactorKind::Reduced || hasFactor(result, id) || kind == Arithmetic::Gather)
       continue;
-    track.combiners &= maskOf(factor.combiner);
-    if (track.kind == Track::Whole && !(distinct & dimBit(id)))
-      track.combiners |= maskOf(factor.combiner);
+    held.combiners &= maskOf(factor.combiner);
+    if (held.kind == Held::Whole && !(distinct & dimBit(id)))
+      held.combiners |= maskOf(factor.combiner);
     // Slices that devices have added to each other may be summed further.
-    if (track.kind == Track::Whole && track.fault && track.fault->kind == Fault::ReducesSplit)
-      track.fault = nullptr;
+    if (held.kind == Held::Whole && held.fault && held.fault->kind == Fault::ReducesSplit)
+      held.fault = nullptr;
   }
-  if (track.kind != Track::Parts)
+  if (held.kind != Held::Parts)
     return;
-  track.places.clear();
+  held.places.clear();
   for (Place place : given.places) {
     const Factor &factor = rule.factors[place.dim];
     if (factor.kind == FactorKind::Reduced && !hasFactor(result, place.dim)) {
-      track.combiners |= maskOf(factor.combiner);
-      track.origin = recordReduction(place.dim, result);
-      track.isPlainSum = factor.combiner == Combiner::Sum;
+      held.combiners |= maskOf(factor.combiner);
+      held.origin = recordReduction(place.dim, result);
+      held.isPlainSum = factor.combiner == Combiner::Sum;
     }
     for (auto [dim, own] : llvm::enumerate(result.dims)) {
       int64_t inner = isExact(rule, result, dim) ? place.inner : 0;
       for (FactorId id : llvm::reverse(own.factors)) {
         if (id == place.dim)
-          track.addPlace({static_cast<unsigned>(dim), inner});
+          held.addPlace({static_cast<unsigned>(dim), inner});
         inner *= inner ? rule.factors[id].size : 1;
       }
     }
   }
-  if (track.places.empty() && !track.combiners)
-    track = given.isOnlyPending() && !given.isLoose ? context.spoil(Fault::Nonlinear, op, given)
-                                                    : Track::of(Track::Varying, given.origin);
+  if (held.places.empty() && !held.combiners)
+    held = given.isOnlyPending() && !given.isGuess ? context.markFaulty(Fault::Nonlinear, op, given)
+                                                   : AxisState::of(Held::Varying, given.origin);
 }
 
 State Computation::toResult(State state, unsigned index, const State *accumulator) {
@@ -197,17 +201,17 @@ State Computation::toResult(State state, unsigned index, const State *accumulato
     state.distinct &= ~getUnitDims(result.shape);
   if (!keepsOrder(result))
     state.forgetOrderAcrossDims();
-  for (auto [atom, track] : llvm::enumerate(state.tracks)) {
-    const Track given = track;
-    bool wasSplit = track.isSplit();
-    reduceTrack(track, result, distinct);
-    if (given.isInDoubt() && track.kind == Track::Parts && track.combiners & ~kSum)
-      context.reportDoubt(given, atom);
+  for (auto [subAxis, held] : llvm::enumerate(state.along)) {
+    const AxisState given = held;
+    bool wasSplit = held.isSplit();
+    reduceAlongAxis(held, result, distinct);
+    if (given.hasOpenFault() && held.kind == Held::Parts && held.combiners & ~kSum)
+      context.reportOpenFault(given, subAxis);
     // Indices that count a device's own rows leave the table split as they are.
-    if (kind == Arithmetic::Scatter && wasSplit && track.isOnlyPending() && !context.isStrict)
+    if (kind == Arithmetic::Scatter && wasSplit && held.isOnlyPending() && !context.isLowering)
       for (auto [dim, own] : llvm::enumerate(result.dims))
         if (!own.factors.empty() && !hasFactor(rule.operands.back(), own.factors.front()))
-          track.addPlace({static_cast<unsigned>(dim), 0});
+          held.addPlace({static_cast<unsigned>(dim), 0});
   }
   if (result.dims.size() < rule.factors.size()) {
     state.number = nullptr;
@@ -244,10 +248,16 @@ State Computation::runWindow(ArrayRef<const State *> operands) {
       input.forgetPlaces(shape.size());
       input.distinct = 0;
     }
-    // A device may cut and join its own part as it likes.
-    for (Track &track : input.tracks) {
-      track.isLoose |= track.isSplit() && tensor.shape.size() != shape.size();
-      for (Place &place : track.places)
+    // A device may cut and join its own part as it likes, but reversing it reverses only that part.
+    auto isReversed = [&, &own = tensor](Place place) {
+      return own.shape.size() == shape.size() && !(changed & dimBit(place.dim)) &&
+             shape[place.dim] > 1 && needsWhole(rule, own.dims[place.dim]);
+    };
+    for (AxisState &held : input.along) {
+      if (held.isSplit() && !held.combiners && llvm::all_of(held.places, isReversed))
+        held = context.markFaulty(Fault::LocalWindow, op, held);
+      held.isGuess |= held.isSplit() && tensor.shape.size() != shape.size();
+      for (Place &place : held.places)
         place.inner = changed & dimBit(place.dim) ? 0 : place.inner;
     }
     distinct |= input.distinct;
@@ -256,25 +266,37 @@ State Computation::runWindow(ArrayRef<const State *> operands) {
   State result = combine(
       context,
       {op, kind, rule.linearOperands, getElementTypeOrSelf(op->getResult(0)), getUnitDims(shape)},
-      llvm::map_to_vector(inputs, [](const State &input) { return &input; }));
+      llvm::to_vector(llvm::make_pointer_range(inputs)));
   result.distinct = distinct;
   result.isUndefined |=
       operands.front()->isUndefined && !llvm::is_contained(rule.linearOperands, 3);
   return result;
 }
 
+/// The state of what each device reads from its own rows of a split `table`. Indices that are data,
+/// and the same on each device, count the rows of the whole table, so then it is at fault.
+static AxisState readOwnRows(Context &context, Operation *op, const AxisState &table,
+                             ArrayRef<const State *> indices, unsigned subAxis) {
+  auto isShared = [&](const State *index) { return index->along[subAxis].kind == Held::Whole; };
+  auto isData = [](const State *index) { return !index->isConstant && !index->isRandom; };
+  if (!table.isGuess && llvm::all_of(indices, isShared) && llvm::any_of(indices, isData))
+    return context.markFaulty(Fault::LocalLookup, op, table);
+  return AxisState::of(Held::Varying, table.origin);
+}
+
 /// A table that is split where it is indexed is pending a sum only if the indices say which rows
 /// the device owns. Otherwise each device looks into its own rows.
-static void keepOwnedRows(const FactorRule &rule, State &table, ArrayRef<const State *> indices) {
-  for (auto [atom, track] : llvm::enumerate(table.tracks)) {
-    if (!track.isSplit() ||
-        llvm::any_of(indices, [at = atom](auto *index) { return index->tracks[at].isOwnership; }))
+void Computation::keepOwnedRows(State &table, ArrayRef<const State *> operands) {
+  ArrayRef<const State *> indices = operands.drop_front();
+  for (auto [subAxis, held] : llvm::enumerate(table.along)) {
+    if (!held.isSplit() ||
+        llvm::any_of(indices, [at = subAxis](auto *index) { return index->along[at].isOwnership; }))
       continue;
-    llvm::erase_if(track.places, [&](Place place) {
+    llvm::erase_if(held.places, [&](Place place) {
       return rule.factors[place.dim].kind == FactorKind::Reduced;
     });
-    if (track.places.empty() && !track.combiners)
-      track = Track::of(Track::Varying, track.origin);
+    if (held.places.empty() && !held.combiners)
+      held = readOwnRows(context, op, operands.front()->along[subAxis], indices, subAxis);
   }
 }
 
@@ -285,9 +307,9 @@ static void forgetSplitGroups(const FactorRule &rule, State &input, const State 
       return rule.factors[id].kind != FactorKind::Parallel;
     });
   };
-  for (auto [track, other] : llvm::zip_equal(input.tracks, kernel.tracks))
-    if (track.isSplit() && llvm::any_of(other.places, isOutput))
-      track = Track::of(Track::Unknown);
+  for (auto [held, other] : llvm::zip_equal(input.along, kernel.along))
+    if (held.isSplit() && llvm::any_of(other.places, isOutput))
+      held = AxisState::of(Held::Unknown);
 }
 
 SmallVector<State, 1> Computation::run(ArrayRef<const State *> operands) {
@@ -300,19 +322,19 @@ SmallVector<State, 1> Computation::run(ArrayRef<const State *> operands) {
       return {operands.front()->reshape(from, to)};
     kind = Arithmetic::Copy;
   }
-  State undefined = context.make(Track::Whole);
-  undefined.isUndefined = true;
   const State *accumulator = nullptr;
   SmallVector<State, 2> inputs;
   for (auto [index, operand] : llvm::enumerate(operands)) {
     bool accumulates = isAccumulator(index);
     bool isRead = !accumulates && rule.operands[index].access != Access::ShapeOnly;
     accumulator = accumulates ? operand : accumulator;
-    inputs.push_back(isRead ? toFactors(*operand, index) : undefined);
+    inputs.push_back(isRead ? toFactors(*operand, index) : context.makeUndefined());
   }
   if (kind == Arithmetic::Gather)
-    keepOwnedRows(rule, inputs.front(), operands.drop_front());
-  if (kind == Arithmetic::Contract && op->getName().stripDialect() == "convolution")
+    keepOwnedRows(inputs.front(), operands);
+  // A contraction that needs a window whole is a convolution.
+  if (kind == Arithmetic::Contract &&
+      llvm::any_of(rule.factors, [](const Factor &f) { return f.kind == FactorKind::Whole; }))
     forgetSplitGroups(rule, inputs.front(), *operands[1]);
 
   SmallVector<uint64_t, 2> linear(rule.linearOperands);
@@ -326,7 +348,7 @@ SmallVector<State, 1> Computation::run(ArrayRef<const State *> operands) {
   }
   Type element = getElementTypeOrSelf(op->getResult(0));
   State combined = combine(context, {op, step, linear, element, getUnitFactors()},
-                           llvm::map_to_vector(inputs, [](const State &input) { return &input; }));
+                           llvm::to_vector(llvm::make_pointer_range(inputs)));
   combined.isUndefined &= kind == Arithmetic::Copy;
   return llvm::map_to_vector<1>(llvm::seq(op->getNumResults()), [&](unsigned result) {
     return toResult(combined, result, op->getNumResults() == 1 ? accumulator : nullptr);
@@ -340,35 +362,32 @@ State readTable(Context &context, Operation *op, const State &table,
   element.forgetOrderAcrossDims();
   element.number = nullptr;
   element.distinct = 0;
-  SmallVector<State, 4> inputs;
+  SmallVector<const State *> inputs = {&element};
   for (auto [dim, index, loop] : llvm::enumerate(indices, loops)) {
     if (loop && table.distinct & dimBit(dim))
       element.distinct |= dimBit(*loop);
     if (!loop)
-      inputs.push_back(*index);
+      inputs.push_back(index);
   }
-  for (auto [atom, track] : llvm::enumerate(element.tracks)) {
-    if (!track.isSplit())
+  for (auto [subAxis, held] : llvm::enumerate(element.along)) {
+    if (!held.isSplit())
       continue;
-    for (Place place : std::exchange(track.places, {})) {
+    for (Place place : std::exchange(held.places, {})) {
       if (loops[place.dim]) {
-        track.addPlace({*loops[place.dim], place.inner});
-      } else if (indices[place.dim]->tracks[atom].isOwnership) {
-        track.combiners |= kSum;
-        track.origin =
+        held.addPlace({*loops[place.dim], place.inner});
+      } else if (indices[place.dim]->along[subAxis].isOwnership) {
+        held.combiners |= kSum;
+        held.origin =
             context.record({.kind = Event::Reduced, .site = context.at(op), .index = place.dim});
       }
     }
-    if (track.places.empty() && !track.combiners)
-      track = Track::of(Track::Varying, track.origin);
+    if (held.places.empty() && !held.combiners)
+      held = readOwnRows(context, op, table.along[subAxis], indices, subAxis);
   }
-  SmallVector<const State *> all = {&element};
-  for (const State &input : inputs)
-    all.push_back(&input);
   return combine(context,
                  {op, Arithmetic::Gather, getLinearOperands(Arithmetic::Gather),
                   op->getResult(0).getType(), unitLoops},
-                 all);
+                 inputs);
 }
 
 std::optional<State> getConstantState(const Context &context, Value value) {
@@ -376,21 +395,22 @@ std::optional<State> getConstantState(const Context &context, Value value) {
   std::optional<double> number = toNumber(fill ? fill.getValue() : getUniformValue(value));
   if (!number)
     return std::nullopt;
-  State state = computeBlindly(context, {});
+  State state = computeWithoutRule(context, {});
   state.setNumber({0, {*number}}, nullptr);
   return state;
 }
 
-State computeBlindly(const Context &context, ArrayRef<const State *> operands) {
-  State state = context.make(Track::Whole);
+State computeWithoutRule(const Context &context, ArrayRef<const State *> operands,
+                         const Event *origin) {
+  State state = context.make(Held::Whole);
   state.isConstant = true;
   for (const State *operand : operands) {
     state.isConstant &= operand->isConstant;
-    for (auto [given, track] : llvm::zip_equal(operand->tracks, state.tracks))
-      track.kind = given.kind == Track::Whole ? track.kind : Track::Unknown;
+    for (auto [given, held] : llvm::zip_equal(operand->along, state.along))
+      held = given.kind == Held::Whole ? held : AxisState::of(Held::Unknown, origin);
   }
   // It may be a broadcast, so no dimension is known to be distinct.
   return state;
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

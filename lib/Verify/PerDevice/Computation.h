@@ -7,7 +7,7 @@
 #include "Verify/PerDevice/Combine.h"
 #include "shardopt/Rules/FactorRule.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// The rule of an op with local shapes, if it has one that states can be followed through.
 std::optional<FactorRule> getUsableRule(mlir::Operation *op);
@@ -29,8 +29,9 @@ public:
 
 private:
   State runWindow(llvm::ArrayRef<const State *> operands);
-  void projectPlace(Track &track, Place place, const TensorRule &tensor) const;
-  void reduceTrack(Track &track, const TensorRule &result, DimMask distinct);
+  void keepOwnedRows(State &table, llvm::ArrayRef<const State *> operands);
+  void projectPlace(AxisState &held, Place place, const TensorRule &tensor) const;
+  void reduceAlongAxis(AxisState &held, const TensorRule &result, DimMask distinct);
   const Event *recordReduction(FactorId factor, const TensorRule &result);
 
   Context &context;
@@ -49,8 +50,10 @@ State readTable(Context &context, mlir::Operation *op, const State &table,
 std::optional<State> getConstantState(const Context &context, mlir::Value value);
 
 /// For an op that is not understood: only what is whole stays known.
-State computeBlindly(const Context &context, llvm::ArrayRef<const State *> operands);
+/// `origin` is noted for all else.
+State computeWithoutRule(const Context &context, llvm::ArrayRef<const State *> operands,
+                         const Event *origin = nullptr);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_COMPUTATION_H

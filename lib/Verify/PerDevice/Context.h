@@ -9,7 +9,7 @@
 
 #include <deque>
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// An op, with the calls that lead to it.
 struct Site {
@@ -57,10 +57,11 @@ struct Event {
   unsigned depth = 0;
 };
 
-inline const Event *getRoot(const Track &track) {
-  return track.origin ? track.origin->getRoot() : nullptr;
+inline const Event *getRoot(const AxisState &held) {
+  return held.origin ? held.origin->getRoot() : nullptr;
 }
 
+/// A mistake at an op. It is reported only if it gets a `FaultUse`.
 struct Fault {
   enum Kind : uint8_t {
     // Of an op that computes.
@@ -71,6 +72,7 @@ struct Fault {
     LocalMean,
     AveragesProduct,
     LocalWindow,
+    LocalLookup,
     OperandsDisagree,
     SameRandom,
     DifferentRandom,
@@ -82,6 +84,7 @@ struct Fault {
     MovesPending,
     CutsSplit,
     LeavesDisorder,
+    TakesUnknown,
     // Of a result.
     ResultPending,
     ResultSplit,
@@ -93,22 +96,22 @@ struct Fault {
   Kind kind;
   Site site;
   /// The state that was at fault.
-  Track track;
+  AxisState held;
   /// For a nonlinear division, the root of the divisor, which a multiplication can undo.
   const Event *divisor = nullptr;
   /// More than one operand is pending.
   bool takesSeveral = false;
-  /// For a result, its layout splits it along the atom at fault.
+  /// For a result, its layout splits it along the sub-axis at fault.
   bool isDeclaredSplit = false;
   /// For a result, its number and what it is declared to be.
   std::string subject = {}, declared = {};
 };
 
 /// A fault that the program relies on.
-struct Sighting {
+struct FaultUse {
   const Fault *fault;
-  AtomMask atoms;
-  /// Where it does.
+  AxisMask subAxes;
+  /// The collective or result that relies on it.
   Site sink;
   /// The sink contradicts the state, so no intent explains the fault.
   bool isCertain = false;
@@ -118,34 +121,56 @@ struct Sighting {
 
 class Context {
 public:
-  Context(mlir::ModuleOp module, Atoms atoms, bool isStrict)
-      : target(Target::of(module)), atoms(std::move(atoms)), isStrict(isStrict) {}
+  Context(mlir::ModuleOp module, SubAxes subAxes, bool isLowering, FindingList &findings)
+      : target(Target::of(module)), subAxes(std::move(subAxes)), isLowering(isLowering),
+        findings(findings) {}
 
   Site at(mlir::Operation *op) const { return {op, caller}; }
-  State make(Track::Kind kind) const { return {atoms.size(), kind}; }
+  State make(Held kind) const { return {subAxes.size(), kind}; }
+  State makeUndefined() const {
+    State state = make(Held::Whole);
+    state.isUndefined = true;
+    return state;
+  }
 
   const Event *record(Event event) { return &events.emplace_back(event); }
   const Event *record(Event::Kind kind, mlir::Operation *op) { return record({kind, at(op)}); }
   const Fault *record(Fault fault) { return &faults.emplace_back(std::move(fault)); }
-  const Fault *blame(Fault::Kind kind, mlir::Operation *op, const Track &track) {
-    return record({kind, at(op), track});
+  const Fault *blame(Fault::Kind kind, mlir::Operation *op, const AxisState &held) {
+    return record({kind, at(op), held});
   }
-  /// A track that a new fault of `op` has spoiled.
-  Track spoil(Fault::Kind kind, mlir::Operation *op, const Track &track) {
-    return {.kind = Track::Spoiled, .origin = track.origin, .fault = blame(kind, op, track)};
+  /// The state that a new fault of `op` leaves.
+  AxisState markFaulty(Fault::Kind kind, mlir::Operation *op, const AxisState &held) {
+    return {.kind = Held::Faulty, .origin = held.origin, .fault = blame(kind, op, held)};
   }
 
-  Sighting &report(const Fault *fault, unsigned atom, mlir::Operation *sink,
+  FaultUse &report(const Fault *fault, unsigned subAxis, mlir::Operation *sink,
                    bool isCertain = false) {
-    return sightings.emplace_back(Sighting{fault, bitOf(atom), at(sink), isCertain});
+    assert(fault && subAxis < subAxes.size() && "a faulty state names its fault");
+    return faultUses.emplace_back(FaultUse{fault, bitOf(subAxis), at(sink), isCertain});
   }
-  void report(Fault::Kind kind, mlir::Operation *op, const Track &track, unsigned atom) {
-    report(blame(kind, op, track), atom, op);
+  void report(Fault::Kind kind, mlir::Operation *op, const AxisState &held, unsigned subAxis) {
+    report(blame(kind, op, held), subAxis, op);
   }
-  /// For the fault of a whole value, which the all-reduce that made it relies on.
-  void reportDoubt(const Track &whole, unsigned atom) {
-    sightings.push_back({whole.fault, bitOf(atom), whole.origin->site});
+  /// Reports the open fault of a value, if it has one, at the collective that made the value.
+  void reportOpenFault(const AxisState &held, unsigned subAxis) {
+    if (held.hasOpenFault())
+      faultUses.push_back({held.fault, bitOf(subAxis), held.origin->site});
   }
+
+  /// Whether an unknown state needs no warning. A lowering gets none, and the import has warned of
+  /// a collective whose groups it could not read.
+  bool isExcused(const AxisState &unknown) const {
+    return isLowering || (unknown.origin && target->isUnreadCollective(unknown.origin->site.op));
+  }
+  /// Whether a state is unknown because of an op without a rule, and needs a warning.
+  bool lacksRule(const AxisState &held) const {
+    return held.kind == Held::Unknown && held.origin && held.origin->kind == Event::Varied &&
+           !isExcused(held);
+  }
+
+  /// Adds `finding` unless the program allows its rule at one of `sites`.
+  void addFinding(Finding finding, llvm::ArrayRef<Site> sites) const;
 
   const Site *keep(Site call) { return &calls.emplace_back(call); }
 
@@ -154,12 +179,13 @@ public:
   }
 
   const std::unique_ptr<Target> target;
-  const Atoms atoms;
+  const SubAxes subAxes;
   /// The program is a lowering, so each value has a layout and nothing odd is deliberate.
-  const bool isStrict;
+  const bool isLowering;
+  FindingList &findings;
   /// The code is the body of a `shard.manual`, where a framework's idioms are at home.
   bool isManual = false;
-  std::vector<Sighting> sightings;
+  std::vector<FaultUse> faultUses;
   /// The call that the analysis is in.
   const Site *caller = nullptr;
 
@@ -169,16 +195,12 @@ private:
   std::deque<Fault> faults;
 };
 
-/// Adds `finding` unless the program allows its rule at one of `sites`.
-void addFinding(const Context &context, Finding finding, llvm::ArrayRef<Site> sites,
-                FindingList &findings);
-
-/// Puts the sightings into words.
-void describeSightings(const Context &context, FindingList &findings);
+/// Puts the faults that the program relies on into words.
+void describeFaultUses(const Context &context);
 
 /// The op's name as a message spells it.
 std::string spellOp(mlir::Operation *op);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_CONTEXT_H

@@ -8,7 +8,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 Handovers::Handovers(ModuleOp module, CallTree &calls) : calls(calls) {
   module.walk([&](Operation *op) {
@@ -83,4 +83,4 @@ Handover Handovers::follow(Value result) {
   return handover;
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -7,7 +7,7 @@
 #include "Analysis/CallTree.h"
 #include "shardopt/Dialect/Shard.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// Where a result of a `shard.manual` goes, through calls, loops, branches and stacks of its like.
 struct Handover {
@@ -30,6 +30,6 @@ private:
   llvm::DenseMap<mlir::Operation *, llvm::SmallVector<mlir::Operation *, 1>> callers;
 };
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_HANDOVER_H

@@ -9,7 +9,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// After this many rounds, what a loop still changes is unknown.
 static constexpr unsigned kMaxLoopRounds = 6;
@@ -26,10 +26,10 @@ Interpreter::States Interpreter::get(ValueRange values) const {
 }
 
 void Interpreter::set(Value value, State state) {
-  if (llvm::is_contained(getShape(value), 0)) {
-    state = context.make(Track::Whole);
-    state.isUndefined = true;
-  }
+  assert(state.along.size() == context.subAxes.size() && "one state for each sub-axis");
+  assert(llvm::all_of(state.along, std::mem_fn(&AxisState::isConsistent)));
+  if (llvm::is_contained(getShape(value), 0))
+    state = context.makeUndefined();
   states[value] = std::make_shared<State>(std::move(state));
 }
 
@@ -38,7 +38,7 @@ DimMask Interpreter::getUnits(Value value) const {
 }
 
 std::optional<SmallVector<StateRef>> Interpreter::run(Block &block, ArrayRef<StateRef> arguments) {
-  size_t seen = context.sightings.size();
+  size_t seen = context.faultUses.size();
   for (unsigned pass = 1;; ++pass) {
     for (auto [argument, state] : llvm::zip_equal(block.getArguments(), arguments))
       states[argument] = state;
@@ -49,7 +49,7 @@ std::optional<SmallVector<StateRef>> Interpreter::run(Block &block, ArrayRef<Sta
     if (!receivedEarly || isStable || pass == kMaxMailPasses)
       break;
     sentBefore = std::exchange(sent, {});
-    context.sightings.resize(seen);
+    context.faultUses.resize(seen);
     actions.clear();
   }
   if (stepsLeft == 0)
@@ -74,7 +74,7 @@ void Interpreter::runOp(Operation *op) {
   if (isa_and_present<ShardDialect>(op->getDialect()) && runOwnOp(op))
     return;
   Arithmetic kind = getArithmetic(op);
-  if (kind == Arithmetic::Random || generators.contains(op)) {
+  if (kind == Arithmetic::Random || classify(op) == Content::Cipher) {
     for (Value result : op->getResults())
       set(result, drawRandom(op, result));
   } else if (FunctionOpInterface callee = calls.getCallee(op)) {
@@ -86,14 +86,34 @@ void Interpreter::runOp(Operation *op) {
   }
 }
 
+Interpreter::Content Interpreter::classify(Operation *op) {
+  auto isInteger = [](Type type) { return getElementTypeOrSelf(type).isInteger(); };
+  if (!llvm::all_of(op->getResultTypes(), isInteger) ||
+      !llvm::all_of(op->getOperandTypes(), isInteger) ||
+      isa_and_present<ShardDialect>(op->getDialect()))
+    return Content::Other;
+  Operation *holder = calls.getCallee(op);
+  holder = holder ? holder : op;
+  if (holder->getNumRegions() == 0)
+    return context.target->isCipherRound(op) ? Content::Cipher : Content::Integers;
+  if (auto found = contents.find(holder); found != contents.end())
+    return found->second;
+  Content content = Content::Integers;
+  for (Region &region : holder->getRegions())
+    for (Operation &inner : region.getOps())
+      if (content != Content::Other)
+        content = std::max(content, classify(&inner));
+  return contents[holder] = content;
+}
+
 State Interpreter::drawRandom(Operation *op, Value result) {
   States keys = get(getRuleOperands(op));
-  State state = computeBlindly(context, keys);
-  for (auto [atom, track] : llvm::enumerate(state.tracks))
-    if (track.kind == Track::Unknown && llvm::none_of(keys, [at = atom](const State *key) {
-          return key->tracks[at].kind == Track::Unknown;
+  State state = computeWithoutRule(context, keys);
+  for (auto [subAxis, held] : llvm::enumerate(state.along))
+    if (held.kind == Held::Unknown && llvm::none_of(keys, [at = subAxis](const State *key) {
+          return key->along[at].kind == Held::Unknown;
         }))
-      track = Track::of(Track::Varying, context.record(Event::Varied, op));
+      held = AxisState::of(Held::Varying, context.record(Event::Varied, op));
   state.distinct = allDims(getShape(result).size());
   state.isRandom = true;
   return state;
@@ -107,8 +127,8 @@ State Interpreter::receive(RecvOp op) {
   State state = sent.contains(key)         ? *sent[key]
                 : sentBefore.contains(key) ? *sentBefore[key]
                                            : *unknown;
-  for (unsigned atom : context.atoms.list(context.atoms.resolve(op.getAxes())))
-    state.tracks[atom] = Track::of(Track::Unknown);
+  for (unsigned subAxis : context.subAxes.list(getGroup(op)))
+    state.along[subAxis] = AxisState::of(Held::Unknown);
   state.number = nullptr;
   state.total.reset();
   return state;
@@ -117,11 +137,12 @@ State Interpreter::receive(RecvOp op) {
 bool Interpreter::runOwnOp(Operation *op) {
   States operands = get(op->getOperands());
   if (isAction(op))
-    actions.push_back(
-        {context.at(op), active, operands.empty() ? nullptr : get(op->getOperand(0))});
+    actions.push_back({context.at(op), active, operands.empty() ? nullptr : get(op->getOperand(0)),
+                       getGroup(op)});
   if (isMovement(op)) {
     State state = move(context, op, operands);
-    settle(context, op->getResult(0), state, [&](Value value) -> auto & { return *get(value); });
+    findChainLayout(context, op->getResult(0), state,
+                    [&](Value value) -> auto & { return *get(value); });
     set(op->getResult(0), std::move(state));
   } else if (auto send = dyn_cast<SendOp>(op)) {
     const StateRef &state = get(send.getInput());
@@ -152,23 +173,10 @@ const std::optional<FactorRule> &Interpreter::getRule(Operation *op,
                                                       std::optional<FactorRule> &storage) {
   if (op->isRegistered() || op->getNumRegions() != 0)
     return storage = getUsableRule(op);
-  SmallVector<const void *, 6> key = {op->getName().getAsOpaquePointer(),
-                                      op->getPropertiesAsAttribute().getAsOpaquePointer(),
-                                      op->getRawDictionaryAttrs().getAsOpaquePointer()};
-  for (Type type : op->getOperandTypes())
-    key.push_back(type.getAsOpaquePointer());
-  key.push_back(nullptr);
-  for (Type type : op->getResultTypes())
-    key.push_back(type.getAsOpaquePointer());
-  auto [known, isNew] = rules.try_emplace(std::move(key));
+  auto [known, isNew] = rules.try_emplace(
+      Signature(op->getName(), op->getPropertiesAsAttribute(), op->getRawDictionaryAttrs(),
+                FunctionType::get(op->getContext(), op->getOperandTypes(), op->getResultTypes())));
   return isNew ? known->second = getUsableRule(op) : known->second;
-}
-
-State Interpreter::forgetAt(Operation *op, State state) {
-  for (Track &track : state.tracks)
-    if (track.kind == Track::Unknown)
-      track.origin = context.record(Event::Varied, op);
-  return state;
 }
 
 void Interpreter::runComputation(Operation *op, Arithmetic kind) {
@@ -177,7 +185,7 @@ void Interpreter::runComputation(Operation *op, Arithmetic kind) {
   bool isScalar = llvm::all_of(op->getOperands(), [](Value v) { return getShape(v).empty(); }) &&
                   llvm::all_of(op->getResults(), [](Value v) { return getShape(v).empty(); });
   if (kind == Arithmetic::Undefined || kind == Arithmetic::Position) {
-    State state = computeBlindly(context, {});
+    State state = computeWithoutRule(context, {});
     state.isUndefined = kind == Arithmetic::Undefined;
     state.distinct = state.isUndefined ? 0 : dimBit(getCountedDim(op) % kMaxRank);
     return set(result, std::move(state));
@@ -211,7 +219,7 @@ void Interpreter::runComputation(Operation *op, Arithmetic kind) {
   const std::optional<FactorRule> &rule = unitLoops ? storage : getRule(op, storage);
   if (!rule) {
     for (Value each : op->getResults())
-      set(each, forgetAt(op, computeBlindly(context, operands)));
+      set(each, computeWithoutRule(context, operands, context.record(Event::Varied, op)));
   } else if (Block *body = getElementBody(op)) {
     runElementBody(op, *body, *rule);
   } else {
@@ -223,11 +231,9 @@ void Interpreter::runComputation(Operation *op, Arithmetic kind) {
 
 void Interpreter::runElementBody(Operation *op, Block &body, const FactorRule &rule) {
   Computation computation(context, op, Arithmetic::Other, rule);
-  State undefined = context.make(Track::Whole);
-  undefined.isUndefined = true;
   for (auto [index, operand, element] : llvm::enumerate(op->getOperands(), body.getArguments()))
     if (!element.use_empty())
-      set(element, computation.isAccumulator(index) ? undefined
+      set(element, computation.isAccumulator(index) ? context.makeUndefined()
                                                     : computation.toFactors(*get(operand), index));
   {
     llvm::SaveAndRestore loops(unitLoops, std::optional(computation.getUnitFactors()));
@@ -259,14 +265,14 @@ std::vector<Action> Interpreter::collectActions(function_ref<void()> inside) {
   return std::exchange(actions, std::move(outside));
 }
 
-static AtomMask getDivergence(const State &selector) {
-  return selector.find({Track::Parts, Track::Spoiled, Track::Varying});
+static AxisMask getDivergence(const State &selector) {
+  return selector.find({Held::Parts, Held::Faulty, Held::Varying});
 }
 
 void Interpreter::runBranch(Operation *op, const RegionFlow &flow) {
   StateRef selector = get(op->getOperand(0));
   auto getChosen = [&](int64_t device) {
-    double value = std::clamp(selector->number->at(context.atoms, device), -0x1p62, 0x1p62);
+    double value = std::clamp(selector->number->at(context.subAxes, device), -0x1p62, 0x1p62);
     return getChosenRegion(op, static_cast<int64_t>(value));
   };
   Action open{.site = context.at(op), .divergent = getDivergence(*selector)};
@@ -275,13 +281,13 @@ void Interpreter::runBranch(Operation *op, const RegionFlow &flow) {
   for (Region &region : op->getRegions()) {
     std::optional<Number> reach;
     if (selector->number)
-      reach =
-          Number::tabulate(context.atoms, selector->number->atoms | (active ? active->atoms : 0),
-                           [&](int64_t device) {
-                             return getChosen(device) == region.getRegionNumber() &&
-                                    (!active || active->at(context.atoms, device) != 0);
-                           });
-    if (reach && !reach->atoms && reach->values.front() == 0)
+      reach = Number::tabulate(context.subAxes,
+                               selector->number->subAxes | (active ? active->subAxes : 0),
+                               [&](int64_t device) {
+                                 return getChosen(device) == region.getRegionNumber() &&
+                                        (!active || active->at(context.subAxes, device) != 0);
+                               });
+    if (reach && !reach->subAxes && reach->values.front() == 0)
       continue;
     llvm::SaveAndRestore reached(active, reach ? std::make_shared<Number>(*reach) : active);
     auto runRegion = [&] { region.empty() ? void() : runBlock(region.front()); };
@@ -292,9 +298,9 @@ void Interpreter::runBranch(Operation *op, const RegionFlow &flow) {
   if (!llvm::all_of(open.bodies, std::mem_fn(&std::vector<Action>::empty)))
     actions.push_back(std::move(open));
   State decider = *selector;
-  for (Track &track : decider.tracks)
-    if (track.kind == Track::Varying)
-      track.origin = context.record(Event::Varied, op);
+  for (AxisState &held : decider.along)
+    if (held.kind == Held::Varying)
+      held.origin = context.record(Event::Varied, op);
   for (auto [edge, own] : llvm::zip_equal(flow.edges, choices))
     if (Value result = edge.targets.front(); !own.empty())
       set(result, choose(context, op, decider, own, getUnits(result)));
@@ -314,10 +320,10 @@ State Interpreter::getLoopControl(Operation *op, const RegionFlow &flow, bool wi
     for (OpOperand &operand : owner->getOpOperands())
       if (!carried.contains(&operand) && getShape(operand.get()).empty())
         deciders.push_back(get(operand.get()).get());
-  State control = computeBlindly(context, deciders);
+  State control = computeWithoutRule(context, deciders);
   for (const State *decider : deciders)
-    for (unsigned atom : context.atoms.list(context.atoms.getCuts(getDivergence(*decider))))
-      control.tracks[atom] = Track::of(Track::Varying, context.record(Event::Varied, op));
+    for (unsigned subAxis : context.subAxes.list(getDivergence(*decider)))
+      control.along[subAxis] = AxisState::of(Held::Varying, context.record(Event::Varied, op));
   return control;
 }
 
@@ -372,4 +378,4 @@ void Interpreter::runLoop(Operation *op, const RegionFlow &flow) {
                        .divergent = getDivergence(control)});
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -3,19 +3,18 @@
 
 #include "Analysis/CallTree.h"
 #include "Rules/RegionFlow.h"
-#include "Verify/PerDevice/Generators.h"
 #include "Verify/PerDevice/Order.h"
 #include "shardopt/Rules/FactorRule.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// Follows the states of values through per-device code: into calls, down every branch, and around
 /// loops until nothing changes.
 class Interpreter {
 public:
   Interpreter(Context &context, CallTree &calls, uint64_t maxSteps)
-      : context(context), calls(calls), generators(*context.target, calls), stepsLeft(maxSteps),
-        unknown(std::make_shared<State>(context.make(Track::Unknown))) {}
+      : context(context), calls(calls), stepsLeft(maxSteps),
+        unknown(std::make_shared<State>(context.make(Held::Unknown))) {}
 
   /// Returns the states of what the block's terminator takes, or nothing if the steps run out.
   std::optional<llvm::SmallVector<StateRef>> run(mlir::Block &block,
@@ -39,9 +38,11 @@ private:
   void runBranch(mlir::Operation *op, const RegionFlow &flow);
   void runLoop(mlir::Operation *op, const RegionFlow &flow);
   State getLoopControl(mlir::Operation *op, const RegionFlow &flow, bool withTerminators);
-  /// Notes that it is `op` which makes a part of `state` unknown.
-  State forgetAt(mlir::Operation *op, State state);
   State receive(RecvOp op);
+  /// A generator of random numbers may be written out: a round of a cipher, or a call or loop that
+  /// has one and computes with integers alone.
+  enum class Content : uint8_t { Integers, Cipher, Other };
+  Content classify(mlir::Operation *op);
   State drawRandom(mlir::Operation *op, mlir::Value result);
   /// Runs `inside`, and returns the actions that it took.
   std::vector<Action> collectActions(llvm::function_ref<void()> inside);
@@ -50,7 +51,6 @@ private:
 
   Context &context;
   CallTree &calls;
-  Generators generators;
   uint64_t stepsLeft;
   const StateRef unknown;
   llvm::DenseMap<mlir::Value, StateRef> states;
@@ -64,10 +64,13 @@ private:
   using Mail = std::map<std::tuple<const void *, uint64_t, const void *>, StateRef>;
   Mail sent, sentBefore;
   bool receivedEarly = false;
+  /// By function, or op with regions.
+  llvm::DenseMap<mlir::Operation *, Content> contents;
   /// The rules of unregistered ops, by name, properties and types.
-  std::map<llvm::SmallVector<const void *, 6>, std::optional<FactorRule>> rules;
+  using Signature = std::tuple<mlir::OperationName, mlir::Attribute, mlir::Attribute, mlir::Type>;
+  llvm::DenseMap<Signature, std::optional<FactorRule>> rules;
 };
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_INTERPRETER_H

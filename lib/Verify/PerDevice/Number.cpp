@@ -4,7 +4,7 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 std::optional<double> toNumber(Attribute attribute) {
   if (auto real = dyn_cast_if_present<FloatAttr>(attribute))
@@ -17,13 +17,13 @@ std::optional<double> toNumber(Attribute attribute) {
   return std::nullopt;
 }
 
-double Number::at(const Atoms &all, int64_t device) const {
-  return values[atoms ? indexInGroup(all.getCuts(atoms), device) : 0];
+double Number::at(const SubAxes &all, int64_t device) const {
+  return values[subAxes ? indexInGroup(all.getCuts(subAxes), device) : 0];
 }
 
-std::optional<Number> Number::tabulate(const Atoms &atoms, AtomMask over,
+std::optional<Number> Number::tabulate(const SubAxes &subAxes, AxisMask over,
                                        function_ref<std::optional<double>(int64_t)> compute) {
-  Cuts axes = atoms.getCuts(over);
+  Cuts axes = subAxes.getCuts(over);
   int64_t count = countDevices(axes);
   if (count > kMaxValues)
     return std::nullopt;
@@ -34,21 +34,16 @@ std::optional<Number> Number::tabulate(const Atoms &atoms, AtomMask over,
       return std::nullopt;
     number.values.push_back(*value);
   }
-  AtomMask needed = 0;
-  for (unsigned atom : atoms.list(axes))
+  AxisMask needed = 0;
+  for (unsigned subAxis : subAxes.list(axes))
     if (llvm::any_of(llvm::seq(count), [&](int64_t position) {
-          int64_t first = deviceInGroup(atoms[atom], deviceInGroup(axes, 0, position), 0);
+          int64_t first = deviceInGroup(subAxes[subAxis], deviceInGroup(axes, 0, position), 0);
           return number.values[position] != number.values[indexInGroup(axes, first)];
         }))
-      needed |= bitOf(atom);
+      needed |= bitOf(subAxis);
   if (needed == over)
     return number;
-  return tabulate(atoms, needed, [&](int64_t device) { return number.at(atoms, device); });
-}
-
-std::optional<Number> Number::ofPosition(const Atoms &atoms, ArrayRef<Cut> axes) {
-  return tabulate(atoms, atoms.getMask(axes),
-                  [&](int64_t device) { return static_cast<double>(indexInGroup(axes, device)); });
+  return tabulate(subAxes, needed, [&](int64_t device) { return number.at(subAxes, device); });
 }
 
 static std::optional<double> apply(Arithmetic kind, ArrayRef<double> x) {
@@ -98,17 +93,17 @@ static std::optional<double> apply(Arithmetic kind, ArrayRef<double> x) {
   }
 }
 
-std::optional<Number> Number::compute(const Atoms &atoms, Arithmetic kind,
+std::optional<Number> Number::compute(const SubAxes &subAxes, Arithmetic kind,
                                       ArrayRef<const Number *> operands, Type element) {
-  AtomMask over = 0;
+  AxisMask over = 0;
   for (const Number *operand : operands)
-    over |= operand->atoms;
+    over |= operand->subAxes;
   // Only those integers are followed on which signed, unsigned and exact arithmetic agree.
   bool isInteger = element.isIntOrIndex();
   unsigned width = element.isInteger() ? std::min(element.getIntOrFloatBitWidth(), 48U) : 48;
   double limit = width == 1 ? 2 : std::ldexp(1, static_cast<int>(width) - 1);
-  return tabulate(atoms, over, [&](int64_t device) -> std::optional<double> {
-    auto values = llvm::map_to_vector<3>(operands, [&](auto *x) { return x->at(atoms, device); });
+  return tabulate(subAxes, over, [&](int64_t device) -> std::optional<double> {
+    auto values = llvm::map_to_vector<3>(operands, [&](auto *x) { return x->at(subAxes, device); });
     if (isInteger &&
         llvm::any_of(values, [](double x) { return x < 0 || x >= 0x1p48 || std::isnan(x); }))
       return std::nullopt;
@@ -123,4 +118,4 @@ std::optional<Number> Number::compute(const Atoms &atoms, Arithmetic kind,
   });
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

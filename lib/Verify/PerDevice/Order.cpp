@@ -1,13 +1,11 @@
 #include "Verify/PerDevice/Order.h"
 
-#include "Support/Wording.h"
-
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
 using llvm::formatv;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 bool isAction(Operation *op) {
   return isa<AllReduceOp, AllGatherOp, ReduceScatterOp, AllToAllOp, PermuteOp, SendOp, RecvOp>(op);
@@ -20,10 +18,6 @@ constexpr StringLiteral kRule = "collective-order";
 constexpr int64_t kMaxSteps = 1 << 23;
 
 bool isMessage(const Action &action) { return isa<SendOp, RecvOp>(action.site.op); }
-
-Cuts getGroup(const Atoms &atoms, const Action &action) {
-  return atoms.resolve(cast<AxesAttr>(*action.site.op->getInherentAttr("axes")));
-}
 
 /// Whether devices can run the two as one collective.
 bool match(const Action &first, const Action &second) {
@@ -43,17 +37,16 @@ void forEachLeaf(ArrayRef<Action> actions, function_ref<void(const Action &)> vi
 }
 
 /// A choice that depends on data cannot be played through, so all its ways must be alike.
-void checkDivergence(const Context &context, ArrayRef<Action> actions, FindingList &findings) {
+void checkDivergence(const Context &context, ArrayRef<Action> actions) {
   for (const Action &control : actions) {
     for (ArrayRef<Action> body : control.bodies)
-      checkDivergence(context, body, findings);
+      checkDivergence(context, body);
     if (!control.divergent)
       continue;
     SmallVector<SmallVector<const Action *>> ways;
     for (ArrayRef<Action> body : control.bodies)
       forEachLeaf(body, [&, way = &ways.emplace_back()](const Action &leaf) {
-        if (!isMessage(leaf) &&
-            context.atoms.getMask(getGroup(context.atoms, leaf)) & control.divergent)
+        if (!isMessage(leaf) && context.subAxes.getMask(leaf.group) & control.divergent)
           way->push_back(&leaf);
       });
     // A loop may also not run again.
@@ -66,10 +59,9 @@ void checkDivergence(const Context &context, ArrayRef<Action> actions, FindingLi
       if (own == ways[0].end() && other == way.end())
         continue;
       const Action &odd = own == ways[0].end() ? **other : **own;
-      std::string axes = context.atoms.spell(control.divergent &
-                                             context.atoms.getMask(getGroup(context.atoms, odd)));
-      addFinding(
-          context,
+      std::string axes =
+          context.subAxes.spell(control.divergent & context.subAxes.getMask(odd.group));
+      context.addFinding(
           Finding::warning(kRule, odd.site.getLocation(),
                            formatv("the devices along {0} may not all reach this {1}, and "
                                    "those that do would wait for ever",
@@ -79,32 +71,38 @@ void checkDivergence(const Context &context, ArrayRef<Action> actions, FindingLi
                             isLoop ? "how often this loop runs" : "the branch taken here", axes))
               .withFix("all-reduce the condition first, or move the collective out of the " +
                        Twine(isLoop ? "loop" : "branch")),
-          {odd.site, control.site}, findings);
+          {odd.site, control.site});
       break;
     }
   }
 }
 
 /// Plays the actions through on one device of each kind that branches and messages tell apart.
-class Rehearsal {
+class Simulation {
 public:
-  Rehearsal(const Context &context, ArrayRef<Action> actions, FindingList &findings)
-      : context(context), atoms(context.atoms), actions(actions), findings(findings) {}
+  Simulation(const Context &context, ArrayRef<Action> actions)
+      : context(context), subAxes(context.subAxes), actions(actions) {}
 
   void run() {
     forEachLeaf(actions, [&](const Action &leaf) {
-      kinds |= leaf.active ? leaf.active->atoms : 0;
-      kinds |= isMessage(leaf) ? atoms.getMask(getGroup(atoms, leaf)) : 0;
+      kinds |= leaf.active ? leaf.active->subAxes : 0;
+      kinds |= isMessage(leaf) ? subAxes.getMask(leaf.group) : 0;
     });
     if (!kinds)
       return;
-    axes = atoms.getCuts(kinds);
-    countsMessages = canCount(actions);
-    if (!countsMessages && !context.isStrict)
-      warnOfUncounted();
+    axes = subAxes.getCuts(kinds);
+    const Action *uncounted = llvm::find_if_not(actions, canCount);
+    countsMessages = uncounted == actions.end();
+    if (!countsMessages && !context.isLowering)
+      context.addFinding(
+          Finding::warning(
+              "unchecked", uncounted->site.getLocation(),
+              "sends and receives are not paired, since it is not known how many this " +
+                  spellOp(uncounted->site.op) + " issues"),
+          uncounted->site);
     if (!unroll(actions)) {
-      findings.add({Severity::Warning, "unchecked", actions.front().site.getLocation(),
-                    "there are too many collectives and messages to check their order"});
+      context.findings.add({Severity::Warning, "unchecked", actions.front().site.getLocation(),
+                            "there are too many collectives and messages to check their order"});
       return;
     }
     next.resize(countDevices(axes));
@@ -119,38 +117,21 @@ public:
   }
 
 private:
-  struct Step {
-    const Action *action;
-    Cuts group;
-  };
   using Channel = std::tuple<int64_t, int64_t, uint64_t>;
 
   /// Messages can be paired only if it is known how many there are.
-  static bool canCount(ArrayRef<Action> actions) {
-    return llvm::all_of(actions, [](const Action &action) {
-      bool hasMessage = false;
-      forEachLeaf(action, [&](const Action &leaf) { hasMessage |= isMessage(leaf); });
-      return action.bodies.empty() || !hasMessage || (action.trips && canCount(action.bodies[0]));
-    });
-  }
-
-  void warnOfUncounted() {
-    const Action *control =
-        llvm::find_if_not(actions, [](const Action &one) { return canCount(one); });
-    addFinding(context,
-               Finding::warning("unchecked", control->site.getLocation(),
-                                "sends and receives are not paired, since it is not known how "
-                                "many this " +
-                                    spellOp(control->site.op) + " issues"),
-               control->site, findings);
+  static bool canCount(const Action &action) {
+    bool hasMessage = false;
+    forEachLeaf(action, [&](const Action &leaf) { hasMessage |= isMessage(leaf); });
+    return action.bodies.empty() || !hasMessage ||
+           (action.trips && llvm::all_of(action.bodies[0], canCount));
   }
 
   bool unroll(ArrayRef<Action> list) {
     for (const Action &action : list) {
       if (action.bodies.empty()) {
-        Cuts group = getGroup(atoms, action);
-        if (atoms.getMask(group) & kinds && (countsMessages || !isMessage(action)))
-          steps.push_back({&action, group});
+        if (subAxes.getMask(action.group) & kinds && (countsMessages || !isMessage(action)))
+          steps.push_back(&action);
         continue;
       }
       // What `checkDivergence` has judged would only be reported again.
@@ -173,41 +154,43 @@ private:
     return deviceInGroup(axes, 0, static_cast<int64_t>(kind));
   }
 
-  bool reaches(size_t kind, const Step &step) const {
-    return !step.action->active || step.action->active->at(atoms, getDevice(kind)) != 0;
+  bool reaches(size_t kind, const Action &step) const {
+    return !step.active || step.active->at(subAxes, getDevice(kind)) != 0;
   }
 
   /// The step that a kind of device is at, or null if it has finished.
-  const Step *peek(size_t kind) {
-    while (next[kind] < steps.size() && !reaches(kind, steps[next[kind]]))
+  const Action *peek(size_t kind) {
+    while (next[kind] < steps.size() && !reaches(kind, *steps[next[kind]]))
       ++next[kind];
-    return next[kind] < steps.size() ? &steps[next[kind]] : nullptr;
+    return next[kind] < steps.size() ? steps[next[kind]] : nullptr;
   }
 
-  SmallVector<size_t> getMembers(size_t kind, const Step &step) const {
-    Cuts told = atoms.getCuts(atoms.getMask(step.group) & kinds);
+  bool isAt(size_t kind, const Action &step) { return peek(kind) && match(*peek(kind), step); }
+
+  SmallVector<size_t> getMembers(size_t kind, const Action &step) const {
+    Cuts told = subAxes.getCuts(subAxes.getMask(step.group) & kinds);
     return llvm::map_to_vector(llvm::seq(countDevices(told)), [&](int64_t position) -> size_t {
       return indexInGroup(axes, deviceInGroup(told, getDevice(kind), position));
     });
   }
 
-  template <typename Op>
-  int64_t getPeer(size_t kind, const Step &step, Op op) const {
-    return deviceInGroup(step.group, getDevice(kind), static_cast<int64_t>(op.getPeer()));
+  int64_t getPeer(size_t kind, const Action &step) const {
+    int64_t position = step.site.op->getAttrOfType<IntegerAttr>("peer").getInt();
+    return deviceInGroup(step.group, getDevice(kind), position);
   }
 
   bool advance(size_t kind) {
-    const Step *step = peek(kind);
+    const Action *step = peek(kind);
     if (!step)
       return false;
-    Operation *op = step->action->site.op;
+    Operation *op = step->site.op;
     if (auto send = dyn_cast<SendOp>(op)) {
-      mail[{getDevice(kind), getPeer(kind, *step, send), send.getTag()}].push_back(step);
+      mail[{getDevice(kind), getPeer(kind, *step), send.getTag()}].push_back(step);
     } else if (auto receive = dyn_cast<RecvOp>(op)) {
-      auto &queue = mail[{getPeer(kind, *step, receive), getDevice(kind), receive.getTag()}];
+      auto &queue = mail[{getPeer(kind, *step), getDevice(kind), receive.getTag()}];
       if (queue.empty())
         return false;
-      Type sent = queue.front()->action->site.op->getOperand(0).getType();
+      Type sent = queue.front()->site.op->getOperand(0).getType();
       if (sent != receive.getType())
         report(*step,
                formatv("device {0} expects a {1} here, but the next message with this tag is a {2}",
@@ -223,30 +206,27 @@ private:
   }
 
   /// Whether a kind of device passes `operand` to a later collective like `step`.
-  bool passesLater(size_t kind, const Step &step, const StateRef &operand) const {
+  bool passesLater(size_t kind, const Action &step, const StateRef &operand) const {
     constexpr size_t kLookAhead = 256;
     return llvm::any_of(ArrayRef(steps).drop_front(next[kind] + 1).take_front(kLookAhead),
-                        [&](const Step &later) {
-                          return later.action->operand == operand && reaches(kind, later) &&
-                                 match(*later.action, *step.action);
+                        [&](const Action *later) {
+                          return later->operand == operand && reaches(kind, *later) &&
+                                 match(*later, step);
                         });
   }
 
-  bool meet(size_t kind, const Step &step) {
+  bool meet(size_t kind, const Action &step) {
     SmallVector<size_t> members = getMembers(kind, step);
-    if (!llvm::all_of(members, [&](size_t member) {
-          return peek(member) && match(*peek(member)->action, *step.action);
-        }))
+    if (!llvm::all_of(members, [&](size_t member) { return isAt(member, step); }))
       return false;
     for (size_t member : members) {
-      const Step &other = *peek(member);
-      if (other.action->operand != step.action->operand && !hasFailed &&
-          passesLater(kind, step, other.action->operand) &&
-          passesLater(member, other, step.action->operand))
+      const Action &other = *peek(member);
+      if (other.operand != step.operand && !hasFailed && passesLater(kind, step, other.operand) &&
+          passesLater(member, other, step.operand))
         report(step,
                formatv("devices {0} and {1} pass the same two values to {2} in opposite orders, so "
                        "each is combined with the other",
-                       getDevice(kind), getDevice(member), spellOp(step.action->site.op)),
+                       getDevice(kind), getDevice(member), spellOp(step.site.op)),
                &other, formatv("device {0} is here at the time", getDevice(member)),
                "issue them in one order on all devices", Severity::Warning);
     }
@@ -255,20 +235,18 @@ private:
     return true;
   }
 
-  void reportWait(size_t kind, const Step &step) {
-    Operation *op = step.action->site.op;
-    auto receive = dyn_cast<RecvOp>(op);
-    size_t awaited = receive
-                         ? indexInGroup(axes, getPeer(kind, step, receive))
-                         : *llvm::find_if(getMembers(kind, step), [&](size_t member) {
-                             return !peek(member) || !match(*peek(member)->action, *step.action);
-                           });
-    const Step *other = peek(awaited);
+  void reportWait(size_t kind, const Action &step) {
+    Operation *op = step.site.op;
+    bool receive = isa<RecvOp>(op);
+    auto isAbsent = [&](size_t member) { return !isAt(member, step); };
+    size_t awaited = receive ? indexInGroup(axes, getPeer(kind, step))
+                             : *llvm::find_if(getMembers(kind, step), isAbsent);
+    const Action *other = peek(awaited);
     report(step,
            formatv("device {0} waits in this {1} over {2} for device {3}, which {4}",
-                   getDevice(kind), spellOp(op), atoms.spell(atoms.getMask(step.group)),
+                   getDevice(kind), spellOp(op), subAxes.spell(subAxes.getMask(step.group)),
                    getDevice(awaited),
-                   other     ? "waits in another " + spellOp(other->action->site.op)
+                   other     ? "waits in another " + spellOp(other->site.op)
                    : receive ? "never sends it"
                              : "never reaches one"),
            other, formatv("device {0} waits here", getDevice(awaited)),
@@ -278,7 +256,7 @@ private:
 
   void reportWhatIsLeft() {
     for (size_t kind = 0; kind < next.size(); ++kind)
-      if (const Step *step = peek(kind))
+      if (const Action *step = peek(kind))
         return reportWait(kind, *step);
     for (const auto &[channel, queue] : mail)
       if (!queue.empty())
@@ -288,35 +266,33 @@ private:
                       nullptr, "", "receive it with the same tag, or remove the send");
   }
 
-  void report(const Step &step, const Twine &text, const Step *other, const Twine &note,
+  void report(const Action &step, const Twine &text, const Action *other, const Twine &note,
               const Twine &fix, Severity severity = Severity::Error) {
-    Finding finding(severity, kRule, step.action->site.getLocation(), text);
+    Finding finding(severity, kRule, step.site.getLocation(), text);
     if (other)
-      finding.note(other->action->site.getLocation(), note);
-    addFinding(context, finding.withFix(fix),
-               {step.action->site, (other ? other : &step)->action->site}, findings);
+      finding.note(other->site.getLocation(), note);
+    context.addFinding(finding.withFix(fix), {step.site, (other ? other : &step)->site});
     hasFailed = true;
   }
 
   const Context &context;
-  const Atoms &atoms;
+  const SubAxes &subAxes;
   ArrayRef<Action> actions;
-  FindingList &findings;
-  AtomMask kinds = 0;
+  AxisMask kinds = 0;
   Cuts axes;
   bool countsMessages = true, hasFailed = false;
-  std::vector<Step> steps;
+  std::vector<const Action *> steps;
   /// For each kind of device, how far it has come.
   std::vector<size_t> next;
   /// By sender, receiver and tag.
-  std::map<Channel, std::deque<const Step *>> mail;
+  std::map<Channel, std::deque<const Action *>> mail;
 };
 
 } // namespace
 
-void checkOrder(const Context &context, ArrayRef<Action> actions, FindingList &findings) {
-  checkDivergence(context, actions, findings);
-  Rehearsal(context, actions, findings).run();
+void checkOrder(const Context &context, ArrayRef<Action> actions) {
+  checkDivergence(context, actions);
+  Simulation(context, actions).run();
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

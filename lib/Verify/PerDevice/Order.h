@@ -5,7 +5,7 @@
 
 #include "Verify/PerDevice/Context.h"
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 /// A collective, a send or a receive; or a loop or branch that holds some.
 struct Action {
@@ -13,19 +13,21 @@ struct Action {
   /// Nonzero on the devices that reach it. Null for all.
   std::shared_ptr<const Number> active = {};
   StateRef operand = {};
+  /// The axes of a collective or a message.
+  Cuts group = {};
   /// For a loop, one; for a branch whose choice is not known in advance, one for each region.
   std::vector<std::vector<Action>> bodies = {};
   /// How often a loop runs, if that is known.
   std::optional<int64_t> trips = {};
-  /// The atoms along which devices may disagree about the branch, or the number of trips.
-  AtomMask divergent = 0;
+  /// The sub-axes along which devices may disagree about the branch, or the number of trips.
+  AxisMask divergent = 0;
 };
 
 /// Whether `op` waits for, or talks to, another device.
 bool isAction(mlir::Operation *op);
 
-void checkOrder(const Context &context, llvm::ArrayRef<Action> actions, FindingList &findings);
+void checkOrder(const Context &context, llvm::ArrayRef<Action> actions);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_ORDER_H

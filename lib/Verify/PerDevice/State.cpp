@@ -1,8 +1,10 @@
 #include "Verify/PerDevice/State.h"
 
+#include "mlir/Dialect/Utils/IndexingUtils.h"
+
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 ArrayRef<int64_t> getShape(Value value) {
   auto tensor = dyn_cast<RankedTensorType>(value.getType());
@@ -16,7 +18,24 @@ DimMask getUnitDims(ArrayRef<int64_t> shape) {
   return mask;
 }
 
-void Track::addPlace(Place place) {
+CombinerMask findCombiners(function_ref<bool(Combiner)> matches) {
+  CombinerMask mask = 0;
+  for (int index = 0; index <= static_cast<int>(Combiner::Xor); ++index)
+    mask |= matches(Combiner(index)) ? 1U << index : 0;
+  return mask;
+}
+
+bool AxisState::isConsistent() const {
+  bool hasReading = kind == Held::Parts ? !places.empty() || combiners : places.empty();
+  return hasReading && (kind != Held::Faulty || fault) && (!hasOpenFault() || origin);
+}
+
+void AxisState::varyWithoutReading() {
+  if (places.empty() && !combiners)
+    *this = of(Held::Varying, origin);
+}
+
+void AxisState::addPlace(Place place) {
   Place *known = llvm::find_if(places, [&](Place own) { return own.dim == place.dim; });
   if (known == places.end())
     places.push_back(place);
@@ -24,77 +43,76 @@ void Track::addPlace(Place place) {
     known->inner = 0;
 }
 
-State State::ofLayout(const Atoms &atoms, const Layout &layout, ArrayRef<int64_t> shape,
+State State::ofLayout(const SubAxes &subAxes, const Layout &layout, ArrayRef<int64_t> shape,
                       const Event *origin) {
-  State state(atoms.size(), Track::Whole);
+  State state(subAxes.size(), Held::Whole);
   state.distinct = allDims(shape.size());
-  for (Track &track : state.tracks)
-    track.origin = origin;
+  for (AxisState &held : state.along)
+    held.origin = origin;
   for (auto [dim, split] : llvm::enumerate(layout.getSplits())) {
     int64_t inner = split.getWeights().empty() ? std::max<int64_t>(shape[dim], 0) : 0;
     SmallVector<unsigned, 4> coarser;
     for (Cut cut : split.getCuts()) {
       if (!cut.isAxis())
         inner = inner % cut.size == 0 ? inner / cut.size : 0;
-      for (unsigned atom : atoms.list(cut)) {
-        state.tracks[atom].kind = Track::Parts;
-        state.tracks[atom].addPlace({static_cast<unsigned>(dim), inner});
+      for (unsigned subAxis : subAxes.list(cut)) {
+        state.along[subAxis].kind = Held::Parts;
+        state.along[subAxis].addPlace({static_cast<unsigned>(dim), inner});
         for (unsigned other : coarser)
-          state.tracks[other].outranks |= bitOf(atom);
-        coarser.push_back(atom);
+          state.along[other].finer |= bitOf(subAxis);
+        coarser.push_back(subAxis);
       }
     }
   }
-  for (unsigned atom : atoms.list(layout.getPartialAxes())) {
-    state.tracks[atom].kind = Track::Parts;
-    state.tracks[atom].combiners = maskOf(layout.getCombiner());
+  for (unsigned subAxis : subAxes.list(layout.getPartialAxes())) {
+    state.along[subAxis].kind = Held::Parts;
+    state.along[subAxis].combiners = maskOf(layout.getCombiner());
   }
-  for (unsigned atom : atoms.list(atoms.getCuts(atoms.getOpaque())))
-    state.tracks[atom] = Track::of(Track::Unknown);
+  for (unsigned subAxis : subAxes.list(subAxes.getUnnested()))
+    state.along[subAxis] = AxisState::of(Held::Unknown);
   return state;
 }
 
-AtomMask State::find(std::initializer_list<Track::Kind> kinds) const {
-  AtomMask mask = 0;
-  for (auto [atom, track] : llvm::enumerate(tracks))
-    mask |= llvm::is_contained(kinds, track.kind) ? bitOf(atom) : 0;
+AxisMask State::find(std::initializer_list<Held> kinds) const {
+  AxisMask mask = 0;
+  for (auto [subAxis, held] : llvm::enumerate(along))
+    mask |= llvm::is_contained(kinds, held.kind) ? bitOf(subAxis) : 0;
   return mask;
 }
 
 std::optional<double> State::getConstant() const {
-  return number && !number->atoms ? std::optional(number->values.front()) : std::nullopt;
+  return number && !number->subAxes ? std::optional(number->values.front()) : std::nullopt;
 }
 
 void State::setNumber(Number value, const Event *origin) {
   number = std::make_shared<Number>(std::move(value));
   total = getConstant();
   distinct = 0;
-  for (auto [atom, track] : llvm::enumerate(tracks)) {
-    Track::Kind kind = number->atoms & bitOf(atom) ? Track::Varying : Track::Whole;
-    if (track.kind != kind)
-      track = Track::of(kind, kind == Track::Varying ? origin : nullptr);
-    track.combiners |= getIdentities(getConstant());
+  for (auto [subAxis, held] : llvm::enumerate(along)) {
+    Held kind = number->subAxes & bitOf(subAxis) ? Held::Varying : Held::Whole;
+    if (held.kind != kind)
+      held = AxisState::of(kind, kind == Held::Varying ? origin : nullptr);
+    held.combiners |= getIdentities(getConstant());
   }
 }
 
 void State::forgetOrderAcrossDims() {
-  for (Track &track : tracks)
-    for (auto [atom, other] : llvm::enumerate(tracks))
-      if (track.places.size() != 1 || other.places.size() != 1 ||
-          track.places[0].dim != other.places[0].dim)
-        track.outranks &= ~bitOf(atom);
+  for (AxisState &held : along)
+    for (auto [subAxis, other] : llvm::enumerate(along))
+      if (held.places.size() != 1 || other.places.size() != 1 ||
+          held.places[0].dim != other.places[0].dim)
+        held.finer &= ~bitOf(subAxis);
 }
 
 void State::forgetPlaces(size_t rank) {
-  for (Track &track : tracks) {
-    if (!track.isSplit())
+  for (AxisState &held : along) {
+    if (!held.isSplit())
       continue;
-    track.outranks = 0;
-    track.places.clear();
+    held.finer = 0;
+    held.places.clear();
     for (unsigned dim = 0; dim < rank; ++dim)
-      track.addPlace({dim, 0});
-    if (rank == 0 && !track.combiners)
-      track = Track::of(Track::Varying, track.origin);
+      held.addPlace({dim, 0});
+    held.varyWithoutReading();
   }
 }
 
@@ -106,16 +124,13 @@ struct Span {
 };
 
 SmallVector<Span, 4> getSpans(ArrayRef<int64_t> shape) {
-  SmallVector<Span, 4> spans(shape.size());
-  int64_t below = 1;
-  for (auto [span, size] : llvm::reverse(llvm::zip_equal(spans, shape))) {
-    span = {below, below * size};
-    below = span.high;
-  }
+  SmallVector<Span, 4> spans;
+  for (auto [below, size] : llvm::zip_equal(computeStrides(shape), shape))
+    spans.push_back({below, below * size});
   return spans;
 }
 
-bool surelyOutranks(const Track &major, const Track &minor) {
+bool isSurelyCoarser(const AxisState &major, const AxisState &minor) {
   return llvm::all_of(major.places, [&](Place a) {
     return llvm::all_of(minor.places, [&](Place b) {
       return a.dim < b.dim || (a.dim == b.dim && b.inner != 0 && a.inner > b.inner);
@@ -145,15 +160,15 @@ State State::reshape(ArrayRef<int64_t> from, ArrayRef<int64_t> to) const {
   State result = *this;
   result.distinct = reshapeDistinct(distinct, before, after);
   result.followsArgument = false;
-  for (auto [track, reshaped] : llvm::zip_equal(tracks, result.tracks)) {
-    if (!track.isSplit())
+  for (auto [held, reshaped] : llvm::zip_equal(along, result.along)) {
+    if (!held.isSplit())
       continue;
-    for (auto [atom, other] : llvm::enumerate(tracks))
-      if (other.isSplit() && surelyOutranks(track, other))
-        reshaped.outranks |= bitOf(atom);
+    for (auto [subAxis, other] : llvm::enumerate(along))
+      if (other.isSplit() && isSurelyCoarser(held, other))
+        reshaped.finer |= bitOf(subAxis);
     reshaped.places.clear();
     bool dropsDim = true;
-    for (Place place : track.places) {
+    for (Place place : held.places) {
       Span own = before[place.dim];
       int64_t below = place.inner * own.low;
       for (auto [dim, span] : llvm::enumerate(after)) {
@@ -164,9 +179,8 @@ State State::reshape(ArrayRef<int64_t> from, ArrayRef<int64_t> to) const {
         dropsDim &= own.low == own.high && span.low != span.high;
       }
     }
-    reshaped.isLoose |= dropsDim;
-    if (reshaped.places.empty() && !track.combiners)
-      reshaped = Track::of(Track::Varying, track.origin);
+    reshaped.isGuess |= dropsDim;
+    reshaped.varyWithoutReading();
   }
   return result;
 }
@@ -176,14 +190,14 @@ bool State::isAlike(const State &other) const {
     return std::tuple(s.distinct, s.isConstant, s.isUndefined, s.isRandom, s.isMask, !s.number,
                       s.total);
   };
-  auto readings = [](const Track &t) {
-    return std::tuple(t.kind, t.isLoose, t.isOwnership, t.combiners, t.outranks, ArrayRef(t.places),
+  auto readings = [](const AxisState &t) {
+    return std::tuple(t.kind, t.isGuess, t.isOwnership, t.combiners, t.finer, ArrayRef(t.places),
                       !t.fault);
   };
   return summarize(*this) == summarize(other) && (!number || *number == *other.number) &&
-         llvm::all_of_zip(tracks, other.tracks, [&](const Track &a, const Track &b) {
+         llvm::all_of_zip(along, other.along, [&](const AxisState &a, const AxisState &b) {
            return readings(a) == readings(b);
          });
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -1,17 +1,13 @@
 #ifndef SHARDOPT_VERIFY_PERDEVICE_STATE_H
 #define SHARDOPT_VERIFY_PERDEVICE_STATE_H
 
-// What is known about a value of a per-device program, for each atom of the mesh.
-//
-// Local shapes do not always say what the global tensor is. After [4, 2] with dimension 1 split is
-// flattened and cut again, the split may belong to either dimension. So a value has a set of
-// *readings*, each op keeps those under which it is right, and a fault is that none is left.
+// What is known about a value of a per-device program. Check.h has the idea and the words.
 
 #include "Verify/PerDevice/Number.h"
 
 #include <memory>
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
 struct Event;
 struct Fault;
@@ -31,6 +27,8 @@ inline constexpr CombinerMask kLogical = maskOf(Combiner::And) | maskOf(Combiner
 /// A whole value may count any number of times in these.
 inline constexpr CombinerMask kIdempotent = kExtremes | kLogical;
 
+CombinerMask findCombiners(llvm::function_ref<bool(Combiner)> matches);
+
 /// The combiners that ignore a constant, besides the idempotent ones.
 inline CombinerMask getIdentities(std::optional<double> constant) {
   return constant == 0.0   ? kSum | maskOf(Combiner::Xor)
@@ -38,7 +36,7 @@ inline CombinerMask getIdentities(std::optional<double> constant) {
                            : 0;
 }
 
-/// Where an atom splits a tensor.
+/// Where a sub-axis splits a tensor.
 struct Place {
   unsigned dim = 0;
   /// How many consecutive elements of the dimension a device holds, or 0 if that is not known.
@@ -47,64 +45,72 @@ struct Place {
   friend bool operator==(Place, Place) = default;
 };
 
-/// A value as the devices along one atom hold it.
-struct Track {
-  enum Kind : uint8_t {
-    /// The same on each.
-    Whole,
-    /// Split at one of `places`, or pending one of `combiners`.
-    Parts,
-    /// Made meaningless by `fault`, which is reported if the program relies on the value.
-    Spoiled,
-    /// Different on each, as far as can be seen.
-    Varying,
-    Unknown,
-  };
+/// How the devices along one sub-axis hold a value.
+enum class Held : uint8_t {
+  /// The same on each.
+  Whole,
+  /// Split at one of its `places`, or pending one of its `combiners`.
+  Parts,
+  /// Made meaningless by its `fault`, which is reported if the program relies on the value.
+  Faulty,
+  /// Different on each, as far as can be seen.
+  Varying,
+  Unknown,
+};
 
-  static Track of(Kind kind, const Event *origin = nullptr) {
+/// What is known about a value along one sub-axis.
+struct AxisState {
+  static AxisState of(Held kind, const Event *origin = nullptr) {
     return {.kind = kind, .origin = origin};
   }
 
-  bool isSplit() const { return kind == Parts && !places.empty(); }
-  bool isOnlyPending() const { return kind == Parts && places.empty(); }
-  /// A finished reduction counted something too often, unless a division follows.
-  bool isInDoubt() const { return fault && (kind == Whole || (isSplit() && !combiners)); }
-  CombinerMask getCombiners() const { return kind == Whole ? combiners | kIdempotent : combiners; }
+  bool isSplit() const { return kind == Held::Parts && !places.empty(); }
+  bool isOnlyPending() const { return kind == Held::Parts && places.empty(); }
+  /// A finished reduction looks wrong, but a later op, such as a division, may make up for it.
+  bool hasOpenFault() const { return fault && (kind == Held::Whole || (isSplit() && !combiners)); }
+  CombinerMask getCombiners() const {
+    return kind == Held::Whole ? combiners | kIdempotent : combiners;
+  }
   void addPlace(Place place);
+  /// Parts that are left without a reading, through no fault, just differ between the devices.
+  void varyWithoutReading();
+  /// Whether the fields agree with the kind.
+  bool isConsistent() const;
 
-  Kind kind = Whole;
+  Held kind = Held::Whole;
   /// The readings are a guess, since the program dropped the dimension that was split.
-  bool isLoose = false;
+  bool isGuess = false;
   /// It varies only in telling which elements of a split dimension the device holds.
   bool isOwnership = false;
   /// It is a sum over a split dimension, finished or not, that nothing has scaled.
   bool isPlainSum = false;
-  /// It is spoiled, and other values that differ between the devices went into it.
+  /// It is faulty, and other values that differ between the devices went into it.
   bool hasMetParts = false;
-  /// A whole value has these too, if it is their identity or was divided by the atom's size.
+  /// A whole value has these too, if it is their identity or was divided by the sub-axis's size.
   CombinerMask combiners = 0;
-  /// The atoms that split the tensor more finely than this one, in row-major order.
-  AtomMask outranks = 0;
+  /// The sub-axes that split the tensor more finely than this one, in row-major order.
+  AxisMask finer = 0;
   llvm::SmallVector<Place, 1> places = {};
   /// What gave it its kind.
   const Event *origin = nullptr;
-  /// Unless the value is spoiled, a later op may still make up for it, as a mean's division does.
+  /// Why the value is faulty. For any other kind, a later op may still make up for it.
   const Fault *fault = nullptr;
 };
 
+/// What is known about a value: how each sub-axis holds it, and some facts about its elements.
 struct State {
-  State(unsigned numAtoms, Track::Kind kind) : tracks(numAtoms, Track::of(kind)) {}
+  State(unsigned numSubAxes, Held kind) : along(numSubAxes, AxisState::of(kind)) {}
 
   /// A tensor of this local shape in a declared layout.
-  static State ofLayout(const Atoms &atoms, const Layout &layout, llvm::ArrayRef<int64_t> shape,
+  static State ofLayout(const SubAxes &subAxes, const Layout &layout, llvm::ArrayRef<int64_t> shape,
                         const Event *origin);
 
-  /// The atoms of one of these kinds.
-  AtomMask find(std::initializer_list<Track::Kind> kinds) const;
+  /// The sub-axes of one of these kinds.
+  AxisMask find(std::initializer_list<Held> kinds) const;
   std::optional<double> getConstant() const;
   /// Sets the number, and what follows from it.
   void setNumber(Number value, const Event *origin);
-  /// Keeps the order only of atoms that surely split the same dimension.
+  /// Keeps the order only of sub-axes that surely split the same dimension.
   void forgetOrderAcrossDims();
   /// For an op that may have moved the splits to any of `rank` dimensions.
   void forgetPlaces(size_t rank);
@@ -113,7 +119,7 @@ struct State {
   /// Whether the two have the same readings, however they came about.
   bool isAlike(const State &other) const;
 
-  llvm::SmallVector<Track, 3> tracks;
+  llvm::SmallVector<AxisState, 3> along;
   /// The dimensions along which the elements surely differ. Along any other, a whole value may as
   /// well be one device's part of a split one.
   DimMask distinct = 0;
@@ -136,6 +142,6 @@ using StateRef = std::shared_ptr<const State>;
 llvm::ArrayRef<int64_t> getShape(mlir::Value value);
 DimMask getUnitDims(llvm::ArrayRef<int64_t> shape);
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
 
 #endif // SHARDOPT_VERIFY_PERDEVICE_STATE_H

@@ -8,21 +8,21 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 
-/// Whether the formula divides by the size of a group with the atom in it, as a mean does.
+/// Whether the formula divides by the size of a group with the sub-axis in it, as a mean does.
 bool Combination::averages(bool mayBeLarger) const {
   if (!divisor || *divisor <= 1 || *divisor >= 0x1p40 || std::isnan(*divisor))
     return false;
   int64_t count = std::llround(*divisor);
   // A reciprocal such as 1/3 was rounded to the type of the elements.
   return std::abs(*divisor - static_cast<double>(count)) < *divisor / 128 &&
-         count % context.atoms[atom].size == 0 &&
-         (mayBeLarger || context.atoms.getMesh().getNumDevices() % count == 0);
+         count % context.subAxes[subAxis].size == 0 &&
+         (mayBeLarger || context.subAxes.getMesh().getNumDevices() % count == 0);
 }
 
 bool Combination::keepsPlainSum() const {
-  auto isPlain = [&](const Input &input) { return trackOf(input).isPlainSum; };
+  auto isPlain = [&](const Input &input) { return heldBy(input).isPlainSum; };
   auto isZero = [](const Input &input) { return input.state->getConstant() == 0.0; };
   return (kind == Arithmetic::Copy || kind == Arithmetic::Convert || kind == Arithmetic::Add) &&
          llvm::count_if(inputs, isPlain) == 1 &&
@@ -30,8 +30,8 @@ bool Combination::keepsPlainSum() const {
 }
 
 /// Whether the formula divides a sum over all devices by the number of one device's terms.
-bool Combination::dividesByLocalCount(const Track &track, const Event *reduction) const {
-  return !context.isStrict && track.isPlainSum && !track.fault && !track.isLoose && reduction &&
+bool Combination::dividesByLocalCount(const AxisState &held, const Event *reduction) const {
+  return !context.isLowering && held.isPlainSum && !held.fault && !held.isGuess && reduction &&
          reduction->terms > 1 && divisor == static_cast<double>(reduction->terms);
 }
 
@@ -53,9 +53,9 @@ std::optional<uint64_t> Combination::findLacking(uint64_t needed, CombinerMask c
     uint64_t lacking = 0;
     bool hasInput = false;
     for (const Input &input : inputs) {
-      const Track &track = trackOf(input);
+      const AxisState &held = heldBy(input);
       hasInput |= (set & input.bit) != 0;
-      if (set & input.bit && track.kind != Track::Varying && !(track.getCombiners() & combiner))
+      if (set & input.bit && held.kind != Held::Varying && !(held.getCombiners() & combiner))
         lacking |= input.bit;
     }
     if (hasInput && (!best || !lacking))
@@ -64,53 +64,46 @@ std::optional<uint64_t> Combination::findLacking(uint64_t needed, CombinerMask c
   return best;
 }
 
-/// A whole value that was counted too often stays in doubt while a division may still follow.
-const Fault *Combination::settleDoubts() {
+/// Reports the open faults of the inputs, and returns one that a later division may still mend.
+const Fault *Combination::checkOpenFaults() {
   const Fault *open = nullptr;
-  size_t doubted =
-      llvm::count_if(inputs, [&](const Input &input) { return trackOf(input).isInDoubt(); });
-  if (doubted == 0 || (doubted == 2 && kind == Arithmetic::Divide))
+  size_t numOpen =
+      llvm::count_if(inputs, [&](const Input &input) { return heldBy(input).hasOpenFault(); });
+  if (numOpen == 0 || (numOpen == 2 && kind == Arithmetic::Divide))
     return nullptr;
   for (const Input &input : inputs) {
-    const Track &track = trackOf(input);
-    if (!track.isInDoubt())
+    const AxisState &held = heldBy(input);
+    if (!held.hasOpenFault())
       continue;
-    bool isScalar = getShape(track.origin->site.op->getResult(0)).empty();
-    if (track.fault->kind != Fault::ReducesSplit && averages(isScalar))
+    bool isScalar = getShape(held.origin->site.op->getResult(0)).empty();
+    if (held.fault->kind != Fault::ReducesSplit && averages(isScalar))
       continue;
     bool isAlone = llvm::all_of(inputs, [&](const Input &other) {
-      return &other == &input || (other.state->isConstant && trackOf(other).kind == Track::Whole);
+      return &other == &input || (other.state->isConstant && heldBy(other).kind == Held::Whole);
     });
     if (isAlone && findLacking(input.bit, kSum))
-      open = track.fault;
+      open = held.fault;
     else
-      context.reportDoubt(track, atom);
+      context.reportOpenFault(held, subAxis);
   }
   return open;
 }
 
-void Combination::checkDivisionOfSum(const Track &sum, Track &result) {
+void Combination::checkDivisionOfSum(const AxisState &sum, AxisState &result) {
   const Event *reduction = sum.origin->cause;
   if (!reduction)
     return;
-  Track pending = Track::of(Track::Parts, reduction);
+  AxisState pending = AxisState::of(Held::Parts, reduction);
   if (!averages() && dividesByLocalCount(sum, reduction))
     result.fault = context.blame(Fault::LocalMean, formula.op, pending);
   // A mean divides by the size of the very group that summed. Another divisor is a mere scale.
   auto reduce = dyn_cast<AllReduceOp>(sum.origin->site.op);
   if (reduce && averages() && context.isManual && reduction->isContraction() &&
-      std::llround(divisor.value_or(0)) == countDevices(context.atoms.resolve(reduce.getAxes())))
-    context.report(Fault::AveragesProduct, formula.op, pending, atom);
+      std::llround(divisor.value_or(0)) == countDevices(getGroup(reduce)))
+    context.report(Fault::AveragesProduct, formula.op, pending, subAxis);
 }
 
-/// Whether a varying input scales the result, so that it is no plain sum any more.
-bool Combination::isScaledPerDevice() const {
-  return (kind == Arithmetic::Multiply || kind == Arithmetic::Divide ||
-          kind == Arithmetic::Contract) &&
-         find(Track::Varying);
-}
-
-const Fault *Combination::blameFold(uint64_t lacking, const Track &pending) {
+const Fault *Combination::blameWholeTerm(uint64_t lacking, const AxisState &pending) {
   const State &whole =
       *llvm::find_if(inputs, [&](const Input &input) { return input.bit & lacking; })->state;
   const Event *root = getRoot(pending);
@@ -122,24 +115,26 @@ const Fault *Combination::blameFold(uint64_t lacking, const Track &pending) {
                        formula.op, pending);
 }
 
-void Combination::passSum(Track &result, uint64_t parts) {
-  const Track &first = trackOf(*find(Track::Parts));
+void Combination::passSum(AxisState &result, uint64_t parts) {
+  const AxisState &first = heldBy(*find(Held::Parts));
   std::optional<uint64_t> lacking = findLacking(parts, kSum);
-  if (!lacking || *lacking & parts || isScaledPerDevice() || (*lacking && result.isSplit()))
+  bool isScaled = kind == Arithmetic::Multiply || kind == Arithmetic::Divide;
+  bool isScaledPerDevice = (isScaled || kind == Arithmetic::Contract) && find(Held::Varying);
+  if (!lacking || *lacking & parts || isScaledPerDevice || (*lacking && result.isSplit()))
     return;
   result.combiners |= kSum;
-  if (const Input *flawed = find([](const Track &t) { return t.kind == Track::Parts && t.fault; }))
-    result.fault = trackOf(*flawed).fault;
+  if (const Input *flawed =
+          find([](const AxisState &t) { return t.kind == Held::Parts && t.fault; }))
+    result.fault = heldBy(*flawed).fault;
   bool isMean = result.fault && result.fault->kind == Fault::LocalMean;
-  bool isScaled = kind == Arithmetic::Multiply || kind == Arithmetic::Divide;
   // Only some devices may have folded a whole value in, or they may weigh their means.
-  if (averages() || (kind == Arithmetic::Select && find(Track::Varying)) ||
+  if (averages() || (kind == Arithmetic::Select && find(Held::Varying)) ||
       (isMean && isScaled && !(divisor > 1.0)))
     result.fault = nullptr;
   if (*lacking && (!result.fault || isMean))
-    result.fault = blameFold(*lacking, first);
+    result.fault = blameWholeTerm(*lacking, first);
   else if (dividesByLocalCount(first, getRoot(first)))
     result.fault = context.blame(Fault::LocalMean, formula.op, first);
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice

@@ -51,6 +51,8 @@ for name, text, options in globals()[f"list_{family}"]():
     lowered, messages = run(text, "--check-lowering", *options)
     found = [message for message in messages if message["severity"] == "error"]
     found += run(lowered, "--verify")[1] if lowered else []
+    # A dump does not hold the body of a Morph, so what it gives a collective cannot be known.
+    found = [m for m in found if m["rule"] != "unchecked" or not m["message"].endswith("Morph")]
     for message in found[:3]:
         print(f"{name}: {message['severity']}: {message['message']} [{message['rule']}]")
     checked += not found

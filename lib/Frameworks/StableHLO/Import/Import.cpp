@@ -47,6 +47,14 @@ bool onlySlices(LayoutAttr from, LayoutAttr to) {
                           });
 }
 
+/// Whether `op` lies in an op that `matches`, or in one of the functions that such ops call.
+bool isWithin(Operation *op, const DenseSet<Operation *> &callees, bool (*matches)(Operation *)) {
+  while ((op = op->getParentOp()))
+    if (callees.contains(op) || matches(op))
+      return true;
+  return false;
+}
+
 class Importer {
 public:
   explicit Importer(ModuleOp module)
@@ -110,7 +118,6 @@ private:
         meshes[name] = *declared;
         if (!declared->axes.empty() && (!meshName || own->getNumDevices() > mesh.getNumDevices())) {
           mesh = *own;
-          deviceIds = declared->deviceIds;
           meshName = FlatSymbolRefAttr::get(name);
           chosenLoc = op.getLoc();
         }
@@ -121,7 +128,7 @@ private:
       return;
     OpBuilder builder = OpBuilder::atBlockBegin(module.getBody());
     meshOp = MeshOp::create(builder, *chosenLoc, meshName.getAttr(), MeshAttr::get(context, mesh));
-    if (!llvm::is_sorted(deviceIds))
+    if (!llvm::is_sorted(meshes[meshName.getValue()].deviceIds))
       refuse(*chosenLoc, "this mesh lists its devices in an order of its own",
              "leave out device_ids, and order the devices when the program is loaded");
   }
@@ -212,19 +219,11 @@ private:
   }
 
   /// Manual code is whole along the axes that it leaves automatic, so its shardings are dropped.
-  bool isManual(Operation *op) const {
-    while ((op = op->getParentOp()))
-      if (manualCallees.contains(op) || isManualOp(op))
-        return true;
-    return false;
-  }
+  bool isManual(Operation *op) const { return isWithin(op, manualCallees, isManualOp); }
 
   /// On explicit axes JAX constrains even the scalars that a reduction combines.
   bool keepsShardings(Operation *op) const {
-    for (Operation *outer = op; (outer = outer->getParentOp());)
-      if (elementCallees.contains(outer) || hlo::hasElementRegions(outer))
-        return false;
-    return !isManual(op);
+    return !isManual(op) && !isWithin(op, elementCallees, hlo::hasElementRegions);
   }
 
   void importManualComputation(Operation *op) {
@@ -363,16 +362,13 @@ private:
     else if (isPerDeviceOp(mnemonic))
       refuse(op->getLoc(), "stablehlo." + mnemonic + " belongs to a program that is partitioned",
              "pass the program on whole arrays, as jax.jit lowers it");
-    if (mnemonic != "custom_call")
-      return;
-    auto target = dyn_cast_if_present<StringAttr>(hlo::getAttr(op, "call_target_name"));
     if (hlo::hasSideEffect(op) && op->getNumResults() != 0 && !isManual(op))
       refuse(op->getLoc(), "every device would repeat this call, which has effects and results",
              "make the call outside the function, or use jax.pure_callback");
-    if (target && target == "ragged_all_to_all")
+    if (hlo::getCallTarget(op) == "ragged_all_to_all")
       refuse(op->getLoc(), "ragged_all_to_all is not supported",
              "pad the pieces, and use all_to_all");
-    if (target && target == "CustomSPMDPartitioning")
+    if (hlo::getCallTarget(op) == "CustomSPMDPartitioning")
       refuse(op->getLoc(), "custom_partitioning calls back into XLA's own partitioner",
              "call the function that it wraps");
   }
@@ -419,7 +415,6 @@ private:
   llvm::StringMap<hlo::SdyMesh> meshes;
   /// The mesh that the program runs on. The name is null if there is none.
   Mesh mesh;
-  hlo::Dims deviceIds;
   FlatSymbolRefAttr meshName;
   MeshOp meshOp;
   /// These are replaced last, once the ops in their regions have been.

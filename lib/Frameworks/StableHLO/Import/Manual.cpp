@@ -34,15 +34,10 @@ DenseSet<Operation *> findCalleesWithin(ModuleOp module, function_ref<bool(Opera
   return callees;
 }
 
-static bool isStaticTensor(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape();
-}
-
 /// The layout, if it cuts tensors of type `global` into parts of type `local`.
 static std::optional<Layout> resolveBorder(MeshOp mesh, LayoutAttr attribute, Type global,
                                            Type local) {
-  if (!attribute || !mesh || !isStaticTensor(global))
+  if (!attribute || !mesh || !hlo::isStaticTensor(global))
     return global == local ? std::optional(Layout()) : std::nullopt;
   auto type = cast<RankedTensorType>(global);
   SmallVector<LayoutFault> faults;
@@ -279,16 +274,6 @@ DenseIntElementsAttr tabulateGroups(Attribute groups, const Mesh &mesh,
   return hlo::getGroupTable(groups.getContext(), mesh, axes);
 }
 
-/// Without a channel, the ids in a table count replicas, which is what devices are exported as.
-void dropChannel(Operation *op) {
-  NamedAttrList properties(dyn_cast_if_present<DictionaryAttr>(op->getPropertiesAsAttribute()));
-  for (StringRef name : {"channel_handle", "use_global_device_ids"}) {
-    properties.erase(name);
-    op->removeDiscardableAttr(name);
-  }
-  (void)op->setPropertiesFromAttribute(properties.getDictionary(op->getContext()), nullptr);
-}
-
 } // namespace
 
 bool importPerDeviceOp(Operation *op, MeshOp mesh, const llvm::StringMap<hlo::SdyMesh> &meshes) {
@@ -297,8 +282,8 @@ bool importPerDeviceOp(Operation *op, MeshOp mesh, const llvm::StringMap<hlo::Sd
     hlo::setAttr(op, "replica_groups", table);
   OpBuilder builder(op);
   SmallVector<Value> results;
-  bool isRegular = mesh && llvm::all_of(op->getResultTypes(), isStaticTensor) &&
-                   llvm::all_of(op->getOperandTypes(), isStaticTensor);
+  bool isRegular = mesh && llvm::all_of(op->getResultTypes(), hlo::isStaticTensor) &&
+                   llvm::all_of(op->getOperandTypes(), hlo::isStaticTensor);
   for (OpResult result : op->getResults()) {
     Value own;
     if (isRegular && hlo::getMnemonic(op) == "partition_id")
@@ -307,7 +292,10 @@ bool importPerDeviceOp(Operation *op, MeshOp mesh, const llvm::StringMap<hlo::Sd
     else if (isRegular && op->getNumOperands() == op->getNumResults())
       own = importCollective(builder, op, mesh, result);
     if (!own) {
-      dropChannel(op);
+      // Without a channel, the ids in a table count replicas, which is what devices are exported
+      // as.
+      hlo::setAttr(op, "channel_handle", nullptr);
+      hlo::setAttr(op, "use_global_device_ids", nullptr);
       return false;
     }
     results.push_back(own);

@@ -35,8 +35,11 @@ public:
       for (ArrayAttr all : {function.getAllArgAttrs(), function.getAllResultAttrs()})
         for (Attribute one : all ? all.getValue() : ArrayRef<Attribute>())
           visitAttributes(one, op->getLoc(), !function.isExternal(), false);
-    if (isCustomCall)
-      visitCustomCall(op);
+    StringRef target = hlo::getCallTarget(op);
+    if (llvm::is_contained({"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"}, target))
+      refuseGspmd(op->getLoc());
+    if (target.starts_with(kPackedPrefix))
+      refusePacked(op->getLoc());
     if (name == "sdy.sharding_group")
       findings.add(Finding::warning("unchecked", op->getLoc(),
                                     "the values of this sharding group may get different layouts")
@@ -45,15 +48,6 @@ public:
   }
 
 private:
-  void visitCustomCall(Operation *op) {
-    auto target = dyn_cast_if_present<StringAttr>(hlo::getAttr(op, "call_target_name"));
-    StringRef name = target ? target.getValue() : "";
-    if (llvm::is_contained({"Sharding", "SPMDFullToShardShape", "SPMDShardToFullShape"}, name))
-      refuseGspmd(op->getLoc());
-    else if (name.starts_with(kPackedPrefix))
-      refusePacked(op->getLoc());
-  }
-
   /// Shardy's own ops keep shardings under names of their own.
   void visitAttributes(Attribute all, Location loc, bool takesSharding, bool isShardy) {
     auto attributes = dyn_cast_if_present<DictionaryAttr>(all);

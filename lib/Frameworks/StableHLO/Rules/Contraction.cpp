@@ -91,10 +91,14 @@ static void describeConvolution(RuleBuilder &b) {
   auto sliding = Sliding::read(b.op, input.spatial.size(), "lhs_dilation", "rhs_dilation");
   if (!b.require(sliding.has_value()))
     return;
+  constexpr StringLiteral kWindow = "it is the window of the convolution";
+  // The window tells a convolution from a product, so it has a factor even without dimensions.
+  if (kernel.spatial.empty())
+    b.add({1, FactorKind::Whole, Combiner::Sum, kWindow}, {});
   for (auto [index, dim] : llvm::enumerate(kernel.spatial)) {
     sliding->map(b, index, b.getSize({1, dim}), {{0, input.spatial[index]}},
                  {{2, output.spatial[index]}});
-    b.whole({{1, dim}}, "it is the window of the convolution");
+    b.whole({{1, dim}}, kWindow);
   }
 }
 
@@ -108,14 +112,6 @@ static LogicalResult localizeConvolution(LocalOp &local) {
   return success();
 }
 
-/// One dimension of the inputs and of the results of a reduction, whose other operands are scalars.
-static Places acrossInputs(RuleBuilder &b, int64_t dim) {
-  return RuleBuilder::across(0, b.op->getNumResults(), dim);
-}
-static Places acrossResults(RuleBuilder &b, int64_t dim) {
-  return RuleBuilder::across(b.getResult(), b.rule.getNumTensors(), dim);
-}
-
 static void describeReduce(RuleBuilder &b) {
   std::optional<Dims> reduced = getIntegers(b.op, "dimensions");
   if (!b.require(reduced && b.op->getNumRegions() == 1))
@@ -123,9 +119,9 @@ static void describeReduce(RuleBuilder &b) {
   std::optional<Combiner> combiner = getCombiner(b.op->getRegion(0));
   int64_t next = 0;
   for (int64_t dim : llvm::seq(b.getRank(0))) {
-    Places places = acrossInputs(b, dim);
+    Places places = RuleBuilder::acrossFirst(b.op->getNumResults(), dim);
     if (!llvm::is_contained(*reduced, dim)) {
-      places.append(acrossResults(b, next++));
+      places.append(b.acrossResults(next++));
       b.parallel(places);
     } else if (combiner) {
       b.reduced(places, *combiner);
@@ -149,7 +145,8 @@ static void describeWindows(RuleBuilder &b) {
     return;
   for (int64_t dim : llvm::seq(b.getRank(0))) {
     if (getMnemonic(b.op) == "reduce_window")
-      sliding->map(b, dim, (*window)[dim], acrossInputs(b, dim), acrossResults(b, dim));
+      sliding->map(b, dim, (*window)[dim], RuleBuilder::acrossFirst(b.op->getNumResults(), dim),
+                   b.acrossResults(dim));
     else
       sliding->map(b, dim, (*window)[dim], {{0, dim}, {b.getResult(), dim}}, {{1, dim}});
   }

@@ -52,7 +52,7 @@ static void describeBatch(RuleBuilder &b, int64_t count, StringRef reason) {
   if (!b.require(count >= 0 && count <= b.getRank(0)))
     return;
   for (int64_t dim : llvm::seq(count))
-    b.parallel(RuleBuilder::across(0, b.rule.getNumTensors(), dim));
+    b.parallel(RuleBuilder::acrossFirst(b.rule.getNumTensors(), dim));
   for (size_t tensor = 0; tensor < b.rule.getNumTensors(); ++tensor)
     for (int64_t dim = count; dim < b.getRank(tensor); ++dim)
       b.whole({{tensor, dim}}, reason);
@@ -77,16 +77,20 @@ static void describeTopK(RuleBuilder &b) {
   describeBatch(b, b.getRank(0) - 1, "it ranks the elements along it");
 }
 
-static void describeSort(RuleBuilder &b) {
-  int64_t sorted = getInteger(b.op, "dimension").value_or(-1);
+/// The first `count` operands and the results are alike, but for one dimension that is ordered.
+static void describeOrdering(RuleBuilder &b, size_t count, int64_t ordered, StringRef reason) {
   for (int64_t dim : llvm::seq(b.getRank(0))) {
-    Places places = RuleBuilder::across(0, b.op->getNumOperands(), dim);
-    places.append(RuleBuilder::across(b.getResult(), b.rule.getNumTensors(), dim));
-    if (dim == sorted || dim == sorted + b.getRank(0))
-      b.whole(places, "it sorts along it");
-    else
-      b.parallel(places);
+    Places places = RuleBuilder::acrossFirst(count, dim);
+    if (dim != ordered || b.getSize({b.getResult(), dim}) == b.getSize({0, dim}))
+      places.append(b.acrossResults(dim));
+    dim == ordered ? b.whole(places, reason) : b.parallel(places);
   }
+}
+
+static void describeSort(RuleBuilder &b) {
+  int64_t dim = getInteger(b.op, "dimension").value_or(-1);
+  describeOrdering(b, b.op->getNumOperands(), dim < 0 ? dim + b.getRank(0) : dim,
+                   "it sorts along it");
 }
 
 /// Its operands are the arrays to search, and then a scalar start for each.
@@ -94,33 +98,24 @@ static void describeApproxTopK(RuleBuilder &b) {
   auto config = b.op->getAttrOfType<DictionaryAttr>("mhlo.backend_config");
   auto searched = config ? config.getAs<IntegerAttr>("reduction_dim") : nullptr;
   size_t count = b.op->getNumResults();
-  if (!b.require(searched && b.op->getNumOperands() == 2 * count))
-    return;
-  for (int64_t dim : llvm::seq(b.getRank(0))) {
-    Places places = RuleBuilder::across(0, count, dim);
-    if (searched.getValue() == dim) {
-      b.whole(places, "it searches along it");
-      continue;
-    }
-    places.append(RuleBuilder::across(b.getResult(), b.rule.getNumTensors(), dim));
-    b.parallel(places);
-  }
+  if (b.require(searched && b.op->getNumOperands() == 2 * count))
+    describeOrdering(b, count, searched.getValue().trySExtValue().value_or(-1),
+                     "it searches along it");
 }
 
 /// JAX says how many leading dimensions its linear algebra kernels loop over.
 static void describeCustomCall(RuleBuilder &b) {
-  auto target = dyn_cast_if_present<StringAttr>(getAttr(b.op, "call_target_name"));
+  StringRef target = getCallTarget(b.op);
   auto hints = b.op->getAttrOfType<DictionaryAttr>("mhlo.frontend_attributes");
   auto batchDims = hints ? hints.getAs<StringAttr>("num_batch_dims") : nullptr;
   int64_t count = 0;
   if (batchDims && !batchDims.getValue().getAsInteger(10, count))
     describeBatch(b, count, "the kernel works on it as a whole");
-  else if (target && target == "ApproxTopK")
+  else if (target == "ApproxTopK")
     describeApproxTopK(b);
-  else if (b.require(target &&
-                     llvm::is_contained({"mhlo.erf", "cu_threefry2x32_ffi", "hip_threefry2x32_ffi",
+  else if (b.require(llvm::is_contained({"mhlo.erf", "cu_threefry2x32_ffi", "hip_threefry2x32_ffi",
                                          "LayoutConstraint", "annotate_device_placement"},
-                                        target.getValue())))
+                                        target)))
     describeElementwise(b);
 }
 

@@ -21,10 +21,6 @@ struct Roles {
   Factor listed;
 };
 
-Places at(ArrayRef<size_t> tensors, int64_t dim) {
-  return llvm::map_to_vector<4>(tensors, [&](size_t tensor) { return Place{tensor, dim}; });
-}
-
 /// The dimensions of the slices that follow those of the indices.
 Dims getListedDims(const IndexingDims &dims, int64_t sliceRank) {
   return llvm::filter_to_vector<4>(
@@ -35,12 +31,12 @@ void mapListedDims(RuleBuilder &b, const IndexingDims &dims, const Roles &roles)
   int64_t next = 0;
   for (int64_t dim : getListedDims(dims, b.getRank(roles.slices.front()))) {
     next += next == dims.indexVectorDim ? 1 : 0;
-    Places places = at(roles.slices, dim);
+    Places places = across(roles.slices, dim);
     places.push_back({roles.indices, next});
     Factor factor = roles.listed;
     if (const auto *batch = llvm::find(dims.indicesBatch, next++);
         batch != dims.indicesBatch.end()) {
-      places.append(at(roles.tables, dims.operandBatch[batch - dims.indicesBatch.begin()]));
+      places.append(across(roles.tables, dims.operandBatch[batch - dims.indicesBatch.begin()]));
       factor = {};
     }
     factor.size = b.getSize(places.front());
@@ -64,10 +60,10 @@ void mapIndexing(RuleBuilder &b, const Roles &roles) {
   for (int64_t dim : llvm::seq(b.getRank(0))) {
     if (llvm::is_contained(dims->operandBatch, dim))
       continue;
-    Places places = at(roles.tables, dim), slices;
+    Places places = across(roles.tables, dim), slices;
     int64_t size = b.getSize(places.front());
     if (!llvm::is_contained(dims->collapsed, dim) && b.require(!window.empty()))
-      slices = at(roles.slices, window.consume_front());
+      slices = across(roles.slices, window.consume_front());
     int64_t length = slices.empty() ? 1 : b.getSize(slices.front());
     if (length == 1 && llvm::is_contained(dims->indexed, dim)) {
       Factor factor = roles.addressed;

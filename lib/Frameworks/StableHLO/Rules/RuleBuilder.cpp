@@ -4,13 +4,6 @@ using namespace mlir;
 
 namespace shardopt::hlo {
 
-Places RuleBuilder::across(size_t begin, size_t end, int64_t dim) {
-  Places places;
-  for (size_t tensor = begin; tensor < end; ++tensor)
-    places.push_back({tensor, dim});
-  return places;
-}
-
 void RuleBuilder::add(Factor factor, ArrayRef<Place> places) {
   FactorId id = rule.addFactor(factor);
   for (Place place : places)
@@ -35,11 +28,6 @@ std::optional<FactorRule> RuleBuilder::finish() && {
   return isValid ? std::optional(std::move(rule)) : std::nullopt;
 }
 
-static bool isStaticTensor(Type type) {
-  auto tensor = dyn_cast<RankedTensorType>(type);
-  return tensor && tensor.hasStaticShape() && tensor.getRank() <= kMaxRank;
-}
-
 OpRule makeRule(Arity arity, void (*describe)(RuleBuilder &),
                 LogicalResult (*localize)(LocalOp &)) {
   OpRule entry;
@@ -61,14 +49,6 @@ OpRule makeRule(Arity arity, void (*describe)(RuleBuilder &),
       return isSplit ? localize(local) : localizeByCloning(local);
     };
   return entry;
-}
-
-bool isZero(Value value) {
-  Attribute splat = getSplatValue(value);
-  if (auto real = dyn_cast_if_present<FloatAttr>(splat))
-    return real.getValue().isZero();
-  auto integer = dyn_cast_if_present<IntegerAttr>(splat);
-  return integer && integer.getValue().isZero();
 }
 
 } // namespace shardopt::hlo

@@ -13,6 +13,12 @@ struct Place {
 };
 using Places = llvm::SmallVector<Place, 4>;
 
+/// One dimension of each of `tensors`.
+template <typename Range>
+Places across(const Range &tensors, int64_t dim) {
+  return llvm::map_to_vector<4>(tensors, [&](size_t tensor) { return Place{tensor, dim}; });
+}
+
 /// Builds the rule of an op that nothing has verified. Whatever is out of range or does not add up
 /// leaves the op without a rule, so a description need not check its dimension numbers.
 class RuleBuilder {
@@ -30,8 +36,11 @@ public:
   }
   int64_t getSize(Place place) { return check(place) ? getTensor(place).shape[place.dim] : 1; }
   size_t getResult(size_t result = 0) const { return rule.operands.size() + result; }
-  /// One dimension of the tensors from `begin` to `end`.
-  static Places across(size_t begin, size_t end, int64_t dim);
+  /// One dimension of the first `count` tensors, and of the results.
+  static Places acrossFirst(size_t count, int64_t dim) { return across(llvm::seq(count), dim); }
+  Places acrossResults(int64_t dim) const {
+    return across(llvm::seq<size_t>(getResult(), rule.getNumTensors()), dim);
+  }
 
   /// Adds a factor at the minor end of each of `places`.
   void add(Factor factor, llvm::ArrayRef<Place> places);
@@ -72,9 +81,6 @@ inline Arity atLeast(unsigned operands) { return {operands, true}; }
 /// An entry for the table. `describe` sees only ops of that arity, on tensors of static shape.
 OpRule makeRule(Arity arity, void (*describe)(RuleBuilder &),
                 mlir::LogicalResult (*localize)(LocalOp &) = nullptr);
-
-/// Whether `value` is known to be zero throughout.
-bool isZero(mlir::Value value);
 
 // One for each file of rules.
 void addContractionRules(RuleTable &table);

@@ -3,6 +3,8 @@
 #include "Frameworks/StableHLO/Rules/RuleBuilder.h"
 #include "Rules/Segments.h"
 
+#include "mlir/IR/Matchers.h"
+
 using namespace mlir;
 
 namespace shardopt::hlo {
@@ -61,7 +63,7 @@ static void describeConcatenate(RuleBuilder &b) {
     if (dim == joined)
       mapJoinedDim(b.rule, dim);
     else
-      b.parallel(RuleBuilder::across(0, b.rule.getNumTensors(), dim));
+      b.parallel(RuleBuilder::acrossFirst(b.rule.getNumTensors(), dim));
   }
   if (b.getResult() < 64)
     b.rule.linearOperands = {llvm::maskTrailingOnes<uint64_t>(b.getResult())};
@@ -175,7 +177,9 @@ static void describePad(RuleBuilder &b) {
                  llvm::all_of(*gaps, [](int64_t gap) { return llvm::isUInt<62>(gap); })))
     return;
   mapWindow(b, {*low, llvm::map_to_vector<4>(*gaps, [](int64_t gap) { return gap + 1; })}, 2, 0);
-  b.rule.linearOperands = {isZero(b.op->getOperand(1)) ? 0b01U : 0b11U};
+  Attribute fill = getSplatValue(b.op->getOperand(1));
+  bool addsZeros = matchPattern(fill, m_AnyZeroFloat()) || matchPattern(fill, m_Zero());
+  b.rule.linearOperands = {addsZeros ? 0b01U : 0b11U};
 }
 
 static LogicalResult localizePad(LocalOp &local) {
@@ -198,9 +202,7 @@ static LogicalResult localizePad(LocalOp &local) {
 /// An offset is clamped so that the slice fits, which makes it zero where the slice takes all.
 static void mapDynamicSlice(RuleBuilder &b, ArrayRef<size_t> full, size_t part) {
   for (int64_t dim : llvm::seq(b.getRank(0))) {
-    Places places;
-    for (size_t tensor : full)
-      places.push_back({tensor, dim});
+    Places places = across(full, dim);
     if (b.getSize({part, dim}) != b.getSize({0, dim})) {
       b.whole(places, "it slices it at an offset that is known only at run time");
       continue;

@@ -5,16 +5,16 @@
 
 using namespace mlir;
 
-namespace shardopt::states {
+namespace shardopt::perdevice {
 namespace {
 
 /// If the source has more combinations of readings, the places stay open.
 constexpr size_t kMaxReadings = 128;
 
-/// The atoms that split one dimension, from minor to major.
+/// The sub-axes that split one dimension, from minor to major.
 struct DimLayout {
   struct Digit {
-    unsigned atom;
+    unsigned subAxis;
     int64_t inner;
   };
 
@@ -27,13 +27,13 @@ struct DimLayout {
     return size % below == 0;
   }
 
-  int64_t toGlobal(const Atoms &atoms, int64_t device, int64_t local) const {
+  int64_t toGlobal(const SubAxes &subAxes, int64_t device, int64_t local) const {
     int64_t global = 0, below = 1, devices = 1;
     for (Digit digit : digits) {
       global += local % digit.inner / below * below * devices;
-      global += atoms[digit.atom].coordinate(device) * digit.inner * devices;
+      global += subAxes[digit.subAxis].coordinate(device) * digit.inner * devices;
       below = digit.inner;
-      devices *= atoms[digit.atom].size;
+      devices *= subAxes[digit.subAxis].size;
     }
     return global + local / below * below * devices;
   }
@@ -46,16 +46,17 @@ class Probe {
 public:
   enum Outcome : uint8_t { Found, Disordered, MovesPending, Unclear };
 
-  /// `places` has one for each atom, or none where the atom is not read as splitting the source.
-  Probe(const Atoms &atoms, const Chain &chain, const State &source,
+  /// `places` has one for each sub-axis, or none where the sub-axis is not read as splitting the
+  /// source.
+  Probe(const SubAxes &subAxes, const Chain &chain, const State &source,
         ArrayRef<std::optional<Place>> places)
-      : atoms(atoms), chain(chain), shape(getShape(chain.target)), from(shape.size()),
+      : subAxes(subAxes), chain(chain), shape(getShape(chain.target)), from(shape.size()),
         to(shape.size()), isExact(shape.size(), true) {
-    for (auto [atom, place] : llvm::enumerate(places))
+    for (auto [subAxis, place] : llvm::enumerate(places))
       if (place)
-        from[place->dim].digits.push_back({static_cast<unsigned>(atom), place->inner});
-      else if (source.tracks[atom].kind == Track::Parts && !(chain.reduced & bitOf(atom)))
-        pending |= bitOf(atom);
+        from[place->dim].digits.push_back({static_cast<unsigned>(subAxis), place->inner});
+      else if (source.along[subAxis].kind == Held::Parts && !(chain.reduced & bitOf(subAxis)))
+        pending |= bitOf(subAxis);
     for (auto [dim, size] : llvm::enumerate(getShape(chain.source)))
       orderDigits(source, dim, size);
   }
@@ -75,23 +76,23 @@ public:
     return isUnclear ? Unclear : Found;
   }
 
-  /// Where the result is split along `atom`, and the atoms below it.
-  std::optional<std::pair<Place, AtomMask>> getPlace(unsigned atom) const {
+  /// Where the result is split along `subAxis`, and the sub-axes below it.
+  std::optional<std::pair<Place, AxisMask>> getPlace(unsigned subAxis) const {
     for (auto [dim, layout] : llvm::enumerate(to)) {
-      AtomMask below = 0;
+      AxisMask below = 0;
       for (DimLayout::Digit digit : layout.digits) {
-        if (digit.atom == atom)
+        if (digit.subAxis == subAxis)
           return std::pair(Place{static_cast<unsigned>(dim), isExact[dim] ? digit.inner : 0},
                            isExact[dim] ? below : 0);
-        below |= bitOf(digit.atom);
+        below |= bitOf(digit.subAxis);
       }
     }
     return std::nullopt;
   }
 
-  AtomMask pending = 0;
-  /// The atoms whose first device alone holds elements. They may split any dimension.
-  AtomMask idle = 0;
+  AxisMask pending = 0;
+  /// The sub-axes whose first device alone holds elements. They may split any dimension.
+  AxisMask idle = 0;
 
 private:
   /// Where the source's places are not all known, plain ones stand in. They still tell elements
@@ -101,7 +102,7 @@ private:
     auto rank = [&](DimLayout::Digit digit) {
       return std::pair(digit.inner, llvm::count_if(digits, [&](DimLayout::Digit other) {
                          return other.inner == digit.inner &&
-                                source.tracks[digit.atom].outranks & bitOf(other.atom);
+                                source.along[digit.subAxis].finer & bitOf(other.subAxis);
                        }));
     };
     auto sorted = digits;
@@ -122,36 +123,36 @@ private:
     std::optional<Point> source = chain.follow(point);
     if (!source)
       return std::nullopt;
-    for (Cut axis : atoms.getCuts(pending))
+    for (Cut axis : subAxes.getCuts(pending))
       movesPending |= axis.coordinate(source->device) != axis.coordinate(point.device);
     for (auto [at, layout] : llvm::zip_equal(source->index, from))
-      at = layout.toGlobal(atoms, source->device, at);
+      at = layout.toGlobal(subAxes, source->device, at);
     return std::move(source->index);
   }
 
-  /// The first element of an atom's second device shows the dimension and the stride.
+  /// The first element of a sub-axis's second device shows the dimension and the stride.
   Outcome findDigits() {
-    for (unsigned atom = 0; atom < atoms.size(); ++atom) {
-      std::optional<Index> first = locate({atoms[atom].stride, Index(shape.size())});
+    for (unsigned subAxis = 0; subAxis < subAxes.size(); ++subAxis) {
+      std::optional<Index> first = locate({subAxes[subAxis].stride, Index(shape.size())});
       // The shares of a pending reduction must stay at one place of the tensor.
-      cutsPending |= pending & bitOf(atom) && first != Index(shape.size());
+      cutsPending |= pending & bitOf(subAxis) && first != Index(shape.size());
       // With padding, a device may hold nothing.
       if (!first) {
-        idle |= bitOf(atom);
+        idle |= bitOf(subAxis);
         continue;
       }
       auto isMoved = [](int64_t at) { return at != 0; };
       if (llvm::count_if(*first, isMoved) > 1)
         return Disordered;
       if (const int64_t *moved = llvm::find_if(*first, isMoved); moved != first->end())
-        to[moved - first->begin()].digits.push_back({atom, *moved});
+        to[moved - first->begin()].digits.push_back({subAxis, *moved});
     }
     for (auto [dim, layout] : llvm::enumerate(to)) {
       llvm::stable_sort(layout.digits, [](auto a, auto b) { return a.inner < b.inner; });
       int64_t devices = 1;
       for (DimLayout::Digit &digit : layout.digits) {
         digit.inner = digit.inner % devices == 0 ? digit.inner / devices : 0;
-        devices *= atoms[digit.atom].size;
+        devices *= subAxes[digit.subAxis].size;
       }
       if (!layout.fits(shape[dim]) && !giveUpOrder(dim))
         return Disordered;
@@ -173,7 +174,7 @@ private:
   bool agrees(const Point &point) {
     std::optional<Index> actual = locate(point);
     // With unequal segments, a device may lack the first and have another.
-    if (indexInGroup(atoms.getCuts(idle), point.device) != 0) {
+    if (indexInGroup(subAxes.getCuts(idle), point.device) != 0) {
       isUnclear |= actual.has_value();
       return chain.hasBlocks;
     }
@@ -184,7 +185,7 @@ private:
              });
     for (auto [dim, layout] : llvm::enumerate(to)) {
       int64_t at = (*actual)[dim];
-      if (isExact[dim] && layout.toGlobal(atoms, point.device, point.index[dim]) == at)
+      if (isExact[dim] && layout.toGlobal(subAxes, point.device, point.index[dim]) == at)
         continue;
       if (!giveUpOrder(dim) || !isProduct(point, dim, at))
         return false;
@@ -196,12 +197,13 @@ private:
   Point isolate(const Point &point, unsigned dim) const {
     Point alone{0, Index(shape.size())};
     for (DimLayout::Digit digit : to[dim].digits)
-      alone.device += atoms[digit.atom].coordinate(point.device) * atoms[digit.atom].stride;
+      alone.device +=
+          subAxes[digit.subAxis].coordinate(point.device) * subAxes[digit.subAxis].stride;
     alone.index[dim] = point.index[dim];
     return alone;
   }
 
-  /// What every layout has: the position in a dimension follows from that dimension's atoms and
+  /// What every layout has: the position in a dimension follows from that dimension's sub-axes and
   /// local position alone, rises with each, and is nowhere else.
   bool isProduct(const Point &point, unsigned dim, int64_t at) {
     Point alone = isolate(point, dim);
@@ -217,13 +219,13 @@ private:
       return !before || (*before)[dim] < at;
     };
     for (DimLayout::Digit digit : to[dim].digits)
-      if (Cut axis = atoms[digit.atom]; axis.coordinate(alone.device) != 0 &&
-                                        !comesFirst({alone.device - axis.stride, alone.index}))
+      if (Cut axis = subAxes[digit.subAxis]; axis.coordinate(alone.device) != 0 &&
+                                             !comesFirst({alone.device - axis.stride, alone.index}))
         return false;
     return alone.index[dim]-- == 0 || comesFirst(alone);
   }
 
-  const Atoms &atoms;
+  const SubAxes &subAxes;
   const Chain &chain;
   ArrayRef<int64_t> shape;
   SmallVector<DimLayout, 4> from, to;
@@ -234,18 +236,18 @@ private:
   DenseMap<std::pair<unsigned, int64_t>, std::pair<int64_t, int64_t>> holders;
 };
 
-/// The ways to read each atom of the source. Nothing if the chain moves what has no layout.
+/// The ways to read each sub-axis of the source. Nothing if the chain moves what has no layout.
 std::optional<SmallVector<SmallVector<std::optional<Place>, 2>>> listReadings(const Chain &chain,
                                                                               const State &source) {
   SmallVector<SmallVector<std::optional<Place>, 2>> readings;
   size_t combinations = 1;
-  for (auto [atom, track] : llvm::enumerate(source.tracks)) {
+  for (auto [subAxis, held] : llvm::enumerate(source.along)) {
     auto &own = readings.emplace_back();
-    bool isReduced = chain.reduced & bitOf(atom);
+    bool isReduced = chain.reduced & bitOf(subAxis);
     if (!isReduced)
-      own.assign(track.places.begin(), track.places.end());
-    bool isPlain = track.kind == Track::Whole || (track.kind == Track::Parts && track.combiners);
-    if (isPlain || (track.kind != Track::Parts && (isReduced || !(chain.involved & bitOf(atom)))))
+      own.assign(held.places.begin(), held.places.end());
+    bool isPlain = held.kind == Held::Whole || (held.kind == Held::Parts && held.combiners);
+    if (isPlain || (held.kind != Held::Parts && (isReduced || !(chain.involved & bitOf(subAxis)))))
       own.push_back(std::nullopt);
     if (own.empty() || (combinations *= own.size()) > kMaxReadings)
       return std::nullopt;
@@ -256,21 +258,21 @@ std::optional<SmallVector<SmallVector<std::optional<Place>, 2>>> listReadings(co
 /// Whether a chain that ends in no layout is surely at fault.
 bool mustEndInLayout(const Context &context, const Chain &chain, const State &source) {
   ArrayRef<int64_t> shape = getShape(chain.source);
-  for (unsigned atom : context.atoms.list(context.atoms.getCuts(chain.fetched))) {
-    const Track &track = source.tracks[atom];
+  for (unsigned subAxis : context.subAxes.list(chain.fetched)) {
+    const AxisState &held = source.along[subAxis];
     // It may be split where its elements are all the same.
-    if (track.kind == Track::Whole && source.distinct != allDims(shape.size()))
+    if (held.kind == Held::Whole && source.distinct != allDims(shape.size()))
       return false;
-    // A reshape may have spread the parts of an atom over several dimensions.
-    if (track.places.size() > 1 && context.atoms[atom].size >= 4 && chain.reorders)
+    // A reshape may have spread the parts of a sub-axis over several dimensions.
+    if (held.places.size() > 1 && context.subAxes[subAxis].size >= 4 && chain.reorders)
       return false;
-    // A table may cut an atom such as 6 further.
-    if ((chain.hasBlocks || chain.hasPermute) && context.atoms[atom].size >= 6)
+    // A table may cut a sub-axis such as 6 further.
+    if ((chain.hasBlocks || chain.hasPermute) && context.subAxes[subAxis].size >= 6)
       return false;
-    if (context.isManual && (track.isLoose || !track.isSplit()))
+    if (context.isManual && (held.isGuess || !held.isSplit()))
       return false;
   }
-  if (context.isStrict || chain.hasBlocks || chain.reorders)
+  if (context.isLowering || chain.hasBlocks || chain.reorders)
     return true;
   auto ops = llvm::make_first_range(chain.groups);
   // A ring passes parts along on purpose, and a gather along a dimension of 1 stacks them.
@@ -282,58 +284,56 @@ bool mustEndInLayout(const Context &context, const Chain &chain, const State &so
   });
 }
 
-/// Blames the chain's last collective for some of its atoms, unless one of its ops already is.
+/// Blames the chain's last collective for some of its sub-axes, unless one of its ops already is.
 void blame(Context &context, const Chain &chain, const State &source, Fault::Kind kind,
-           AtomMask among = ~AtomMask{0}) {
-  if (!chain.culprit || llvm::any_of(context.sightings, [&](const Sighting &seen) {
+           AxisMask among = ~AxisMask{0}) {
+  if (!chain.suspect || llvm::any_of(context.faultUses, [&](const FaultUse &seen) {
         return chain.groups.contains(seen.sink.op) && seen.sink.caller == context.caller;
       }))
     return;
-  for (unsigned atom : context.atoms.list(chain.groups.at(chain.culprit)))
-    if (among & bitOf(atom))
-      context.report(kind, chain.culprit, source.tracks[atom], atom);
+  for (unsigned subAxis : context.subAxes.list(chain.groups.at(chain.suspect)))
+    if (among & bitOf(subAxis))
+      context.report(kind, chain.suspect, source.along[subAxis], subAxis);
 }
 
 /// Adds the readings that one probe found to `result`, which starts from what `move` gave.
 void addReadings(Context &context, const Chain &chain, const Probe &probe, const State &source,
                  const State &moved, State &result, bool isFirst) {
-  for (auto [atom, track] : llvm::enumerate(result.tracks)) {
-    const Track &given = source.tracks[atom], &rough = moved.tracks[atom];
-    Track found = rough;
-    if (auto place = probe.getPlace(atom)) {
-      const Event *origin = rough.isInDoubt() ? rough.origin
-                            : chain.involved & bitOf(atom)
-                                ? context.record(Event::Communicated, chain.target.getDefiningOp())
-                                : given.origin;
-      found = {.kind = Track::Parts,
-               .isLoose = given.isLoose,
-               .outranks = place->second,
+  const Event *moving = context.record(Event::Communicated, chain.target.getDefiningOp());
+  for (auto [subAxis, held] : llvm::enumerate(result.along)) {
+    const AxisState &given = source.along[subAxis], &rough = moved.along[subAxis];
+    AxisState found = rough;
+    if (auto place = probe.getPlace(subAxis)) {
+      const Event *origin = rough.hasOpenFault()              ? rough.origin
+                            : chain.involved & bitOf(subAxis) ? moving
+                                                              : given.origin;
+      found = {.kind = Held::Parts,
+               .isGuess = given.isGuess,
+               .finer = place->second,
                .places = {place->first},
                .origin = origin,
                .fault = rough.isSplit() ? rough.fault : nullptr};
-    } else if (probe.idle & bitOf(atom)) {
+    } else if (probe.idle & bitOf(subAxis)) {
       if (chain.reorders || !rough.isSplit()) {
-        found = Track::of(Track::Parts,
-                          context.record(Event::Communicated, chain.target.getDefiningOp()));
+        found = AxisState::of(Held::Parts, moving);
         for (unsigned dim : llvm::seq(getShape(chain.target).size()))
           found.addPlace({dim, 0});
       }
-    } else if (probe.pending & bitOf(atom) && !(chain.kept & bitOf(atom))) {
+    } else if (probe.pending & bitOf(subAxis) && !(chain.kept & bitOf(subAxis))) {
       found = given;
       found.places.clear();
-    } else if (rough.kind != Track::Whole && chain.involved & ~chain.kept & bitOf(atom)) {
-      found = Track::of(Track::Whole,
-                        context.record(Event::Communicated, chain.target.getDefiningOp()));
+    } else if (rough.kind != Held::Whole && chain.involved & ~chain.kept & bitOf(subAxis)) {
+      found = AxisState::of(Held::Whole, moving);
     }
     if (isFirst) {
-      track = found;
-    } else if (track.kind != found.kind) {
-      track = Track::of(Track::Unknown);
+      held = found;
+    } else if (held.kind != found.kind) {
+      held = AxisState::of(Held::Unknown);
     } else {
-      track.combiners |= found.combiners;
-      track.outranks &= found.outranks;
+      held.combiners |= found.combiners;
+      held.finer &= found.finer;
       for (Place place : found.places)
-        track.addPlace(place);
+        held.addPlace(place);
     }
   }
 }
@@ -345,7 +345,7 @@ bool findPlaces(Context &context, const Chain &chain, const State &source, State
     return false;
   State result = state;
   bool isFound = false;
-  AtomMask movedPending = 0;
+  AxisMask movedPending = 0;
   SmallVector<std::optional<Place>> places(readings->size());
   for (size_t combination = 0;; ++combination) {
     size_t rest = combination;
@@ -353,7 +353,7 @@ bool findPlaces(Context &context, const Chain &chain, const State &source, State
       place = own[std::exchange(rest, rest / own.size()) % own.size()];
     if (rest != 0)
       break;
-    Probe probe(context.atoms, chain, source, places);
+    Probe probe(context.subAxes, chain, source, places);
     Probe::Outcome outcome = probe.run();
     if (outcome == Probe::Unclear)
       return false;
@@ -367,7 +367,7 @@ bool findPlaces(Context &context, const Chain &chain, const State &source, State
     state = std::move(result);
   } else if (movedPending) {
     // A ring may add up the shares by hand, but it does not mix them with the parts of a split.
-    if (context.isStrict ||
+    if (context.isLowering ||
         (!context.isManual && (chain.hasBlocks || chain.fetched & ~movedPending)))
       blame(context, chain, source, Fault::MovesPending, movedPending);
   } else if (mustEndInLayout(context, chain, source)) {
@@ -378,11 +378,11 @@ bool findPlaces(Context &context, const Chain &chain, const State &source, State
 
 } // namespace
 
-void settle(Context &context, Value value, State &state,
-            function_ref<const State &(Value)> getState) {
-  if (!isSettled(value) || state.number)
+void findChainLayout(Context &context, Value value, State &state,
+                     function_ref<const State &(Value)> getState) {
+  if (!endsChain(value) || state.number)
     return;
-  Chain chain(context.atoms, value);
+  Chain chain(context.subAxes, value);
   auto isStatic = [](Operation *op) {
     return llvm::all_of(
         llvm::concat<const int64_t>(getShape(op->getOperand(0)), getShape(op->getResult(0))),
@@ -395,7 +395,7 @@ void settle(Context &context, Value value, State &state,
     const State &source = getState(chain.source);
     if (chain.isBroken())
       blame(context, chain, source, Fault::LeavesDisorder);
-    else if (!(chain.involved & context.atoms.getOpaque()) &&
+    else if (!(chain.involved & context.subAxes.getUnnested()) &&
              findPlaces(context, chain, source, state))
       return;
   }
@@ -404,4 +404,4 @@ void settle(Context &context, Value value, State &state,
     state.forgetPlaces(getShape(value).size());
 }
 
-} // namespace shardopt::states
+} // namespace shardopt::perdevice
