@@ -6,6 +6,7 @@ The parts are `cases`, `mutations` and `search`; see docs/configs.md.
 import argparse
 import collections
 import json
+import multiprocessing
 import os
 import re
 import subprocess
@@ -40,12 +41,25 @@ parser.add_argument("cache", type=lambda path: Path(path).resolve())
 parser.add_argument("parts", nargs="*", default=["cases", "mutations", "search"])
 parser.add_argument("--seed", type=int, default=0)
 options = parser.parse_intermixed_args()
-failures = []
+failures = multiprocessing.Value("i")
 
 
 def fail(*words):
-    failures.append(words)
+    failures.value = 1
     print("FAILED:", *words, flush=True)
+
+
+def judge_all(function, jobs):
+    """Uses every core, each in a folder of its own."""
+    judge.prepare()
+    from mindspore.nn.utils import no_init_parameters
+
+    # Outside a parallel job, MindFormers would spend minutes on filling the weights.
+    with (
+        no_init_parameters(),
+        multiprocessing.Pool(initializer=lambda: os.chdir(tempfile.mkdtemp(dir="."))) as pool,
+    ):
+        return pool.starmap(function, jobs, chunksize=1)
 
 
 def ask(path, devices, *sources):
@@ -71,16 +85,18 @@ def compare_model(name, messages, verdict):
         fail(name, "is", verdict, "and not", ours)
 
 
+def judge_case(config, devices, is_built):
+    path = fixes.save(config, "job.yaml")
+    verdict, messages = ask(path, devices), fixes.check(path, devices)
+    if ("refusal" not in verdict) != is_built:
+        fail(config, verdict)
+    elif messages[0]["severity"] != "error":
+        compare_model(config, messages, verdict)
+
+
 def judge_cases():
-    cases = list(refusals.list_cases())
-    for config, devices, is_built in cases:
-        path = fixes.save(config, "job.yaml")
-        verdict, messages = ask(path, devices), fixes.check(path, devices)
-        if ("refusal" not in verdict) != is_built:
-            fail(config, verdict)
-        elif messages[0]["severity"] != "error":
-            compare_model(config, messages, verdict)
-    print(len(cases), "written cases and their fixes were judged")
+    judged = judge_all(judge_case, refusals.list_cases())
+    print(len(judged), "written cases and their fixes were judged", flush=True)
 
 
 def judge_fixes(name, config, devices, error, counts):
@@ -99,26 +115,30 @@ def judge_fixes(name, config, devices, error, counts):
             fail(name, "after", fix, first["message"], verdict)
 
 
-def judge_mutations():
+def judge_mutation(name, config, devices):
     counts = collections.Counter()
-    for name, config, devices in mutations.make_mutations(
-        list_published(), MUTATIONS, options.seed
-    ):
-        path = fixes.save(config, "job.yaml")
-        verdict, messages = ask(path, devices), fixes.check(path, devices)
-        we_refuse, they_refuse = messages[0]["severity"] == "error", "refusal" in verdict
-        if we_refuse == they_refuse:
-            counts["both refuse" if we_refuse else "both accept"] += 1
-        else:
-            side = "only we refuse" if we_refuse else "only MindFormers refuses"
-            counts[side] += 1
-            print(f"{side}: {name}: {verdict.get('refusal', messages[0]['message'])}", flush=True)
-        if we_refuse:
-            judge_fixes(name, config, devices, messages[0], counts)
-        elif not they_refuse:
-            compare_model(name, messages, verdict)
+    path = fixes.save(config, "job.yaml")
+    verdict, messages = ask(path, devices), fixes.check(path, devices)
+    we_refuse, they_refuse = messages[0]["severity"] == "error", "refusal" in verdict
+    if we_refuse == they_refuse:
+        counts["both refuse" if we_refuse else "both accept"] += 1
+    else:
+        side = "only we refuse" if we_refuse else "only MindFormers refuses"
+        side += ", and we warn" if messages[0]["severity"] == "warning" else ""
+        counts[side] += 1
+        print(f"{side}: {name}: {verdict.get('refusal', messages[0]['message'])}", flush=True)
+    if we_refuse:
+        judge_fixes(name, config, devices, messages[0], counts)
+    elif not they_refuse:
+        compare_model(name, messages, verdict)
+    return counts
+
+
+def judge_mutations():
+    jobs = mutations.make_mutations(list_published(), MUTATIONS, options.seed)
+    counts = sum(judge_all(judge_mutation, jobs), collections.Counter())
     agreed = counts["both refuse"] + counts["both accept"]
-    print(f"{agreed} of {MUTATIONS} mutations agree:", dict(counts))
+    print(f"{agreed} of {MUTATIONS} mutations agree:", dict(counts), flush=True)
     if agreed < LEAST_AGREEMENT * MUTATIONS:
         fail("too few agree")
 
@@ -149,4 +169,4 @@ with tempfile.TemporaryDirectory() as folder:
     os.chdir(folder)
     for part in options.parts:
         {"cases": judge_cases, "mutations": judge_mutations, "search": judge_search}[part]()
-sys.exit(bool(failures))
+sys.exit(failures.value)
