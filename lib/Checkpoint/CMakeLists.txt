@@ -1,4 +1,4 @@
-shardopt_library(ShardOptCheckpoint NO_IR LINK ShardOptConfig ShardOptPlan ZLIB::ZLIB
+shardopt_library(ShardOptCheckpoint NO_IR LINK ShardOptReaders ShardOptPlan ZLIB::ZLIB
   UPSTREAM LLVMSupport)
 # protozero reports bad input by throwing. These files catch all of it.
 set_source_files_properties(MindSporeCheckpoint.cpp StrategyFile.cpp PROPERTIES

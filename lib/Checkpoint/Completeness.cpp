@@ -4,7 +4,8 @@
 #include "Checkpoint/Checks.h"
 #include "Checkpoint/FileNames.h"
 #include "Checkpoint/Json.h"
-#include "Config/Weights.h"
+#include "Models/Readers/Readers.h"
+#include "Models/Weights.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -58,19 +59,12 @@ private:
       return;
     }
     MessageLog ignored;
-    std::optional<config::Config> parsed = config::parseConfig(*text, configPath, ignored);
+    std::optional<models::Config> parsed = models::parseConfig(*text, configPath, ignored);
     if (!parsed || !parsed->model.hasSizes)
       return;
     model = parsed->model;
-    for (const config::Weight &weight : config::listOuterWeights(*model))
-      expect(weight);
-    for (int64_t layer = 0; layer < model->layers; ++layer)
-      for (const config::Weight &weight : config::listLayerWeights(*model, layer))
-        expect(weight);
-  }
-
-  void expect(const config::Weight &weight) {
-    expected.insert({weight.name, TensorShape(ArrayRef(weight.shape))});
+    for (const models::Weight &weight : models::listWeights(*model))
+      expected.insert({weight.name, TensorShape(ArrayRef(weight.shape))});
   }
 
   /// ZeRO-3 and FSDP leave a flat tensor without elements in the place of a parameter.
@@ -218,7 +212,7 @@ private:
   const CheckpointOptions &options;
   Problems &log;
   SourcePosition position;
-  std::optional<config::Model> model;
+  std::optional<models::Model> model;
   /// The weights that the config implies, with their shapes.
   std::map<std::string, TensorShape> expected;
 };

@@ -1,7 +1,7 @@
 #include "Checkpoint/Scheme.h"
 
 #include "Checkpoint/StrategyFile.h"
-#include "Config/Weights.h"
+#include "Models/Readers/Readers.h"
 #include "Support/Files.h"
 
 #include "llvm/ADT/SmallVectorExtras.h"
@@ -39,9 +39,9 @@ std::optional<Scheme> fromPlan(StringRef path, Problems &log) {
   // A file that cannot be read is left to the plan reader to report.
   auto text = sys::fs::is_regular_file(path) ? expectedToOptional(readTextFile(path, kMaxPlanBytes))
                                              : std::nullopt;
-  bool isConfig = text && config::isConfig((*text)->getBuffer());
+  bool isConfig = text && models::isConfig((*text)->getBuffer());
   std::optional<Plan> plan =
-      isConfig ? config::readCheckpointPlan((*text)->getBuffer(), path, log) : readPlan(path, log);
+      isConfig ? models::readCheckpointPlan((*text)->getBuffer(), path, log) : readPlan(path, log);
   if (!plan || plan->isIncomplete)
     return std::nullopt;
   if (!plan->mesh) {

@@ -1,3 +1,3 @@
-shardopt_library(ShardOptDriver LINK ShardOptFrameworks ShardOptSearch ShardOptStableHLOBackend
+shardopt_library(ShardOptDriver LINK ShardOptFrameworks ShardOptSearch ShardOptReaders ShardOptStableHLOBackend
   UPSTREAM MLIRBytecodeWriter MLIRComplexDialect MLIRControlFlowDialect MLIRFuncInlinerExtension
            MLIRIndexDialect MLIRMathDialect MLIRMLProgramDialect MLIRParser MLIRPass)

@@ -1,13 +1,12 @@
 #include "Driver/Configs.h"
 
-#include "Config/Graph.h"
-#include "Config/Quantization.h"
-#include "Config/Rules.h"
-#include "Config/Weights.h"
 #include "Cost/Schedule/Presets.h"
 #include "Diagnostics/Finding.h"
 #include "Frameworks/MindSpore/Import/Import.h"
 #include "Frameworks/MindSpore/Log/Log.h"
+#include "Models/Check.h"
+#include "Models/Graph.h"
+#include "Models/Readers/Readers.h"
 #include "Search/Search.h"
 #include "Support/Wording.h"
 
@@ -15,7 +14,7 @@
 
 using namespace mlir;
 using llvm::formatv;
-using shardopt::config::Config;
+using shardopt::models::Config;
 
 namespace shardopt {
 
@@ -24,7 +23,7 @@ InputKind getInputKind(const llvm::MemoryBuffer &input) {
   if (isMindSporeDump(text))
     return InputKind::Program;
   bool isNamedLog = input.getBufferIdentifier().ends_with_insensitive(".log");
-  if (!isNamedLog && config::isConfig(text))
+  if (!isNamedLog && models::isConfig(text))
     return InputKind::Config;
   return isLog(text, input.getBufferIdentifier()) ? InputKind::Log : InputKind::Program;
 }
@@ -47,10 +46,10 @@ static int64_t chooseBatch(const Configuration &configuration, const std::option
 }
 
 static void describeAssumptions(const Config &config, MessageLog &log) {
-  const config::Model &model = config.model;
+  const models::Model &model = config.model;
   SourcePosition at = config.find("model_type").position;
   if (!model.hasSizes) {
-    config::Source folder = config.find("pretrained_model_dir");
+    models::Source folder = config.find("pretrained_model_dir");
     log.warning("unchecked", folder.isGiven ? folder.position : at,
                 "only the degrees were checked, since " +
                     (folder.isGiven ? "pretrained_model_dir holds no config.json on this machine"
@@ -60,21 +59,19 @@ static void describeAssumptions(const Config &config, MessageLog &log) {
   }
   std::string text = formatv("checked {0} with {1:N} parameters",
                              model.type.empty() ? "a model" : model.type, countParameters(model));
-  if (!model.isHuggingFace())
+  if (config.hasDegrees)
     text += formatv(" on {0}, with a global batch of {1}",
                     countNoun(config.degrees.countDevices(), "device"),
                     config.degrees.getGlobalBatch());
   Message &message = log.add(Severity::Remark, "assumed", at, text);
   auto note = [&](const Twine &more) { message.notes.push_back({{}, more.str()}); };
   if (config.degrees.pipeline > 1) {
-    std::vector<int64_t> counts = countChunkLayers(config, config.degrees);
+    std::vector<int64_t> counts = config.countChunkLayers(config.degrees);
     note(formatv(
         "the {0} hold [{1}] layers{2}", config.degrees.getChunks() > 1 ? "chunks" : "stages",
         llvm::make_range(counts.begin(), counts.end()),
         config.hasOldStages ? ", by the older rule that gives the last stage the rest" : ""));
   }
-  if (!config.usesParallel && config.degrees.countDevices() > 1)
-    note("use_parallel is False, so this holds if the job is started with --use_parallel True");
   if (!config.unmodelled.empty())
     note("the graph leaves out " + joinWords(config.unmodelled));
   if (!model.isKnown)
@@ -89,8 +86,8 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
   MessageLog log;
   Configuration &given = steps.configuration;
   std::optional<Config> config =
-      config::parseConfig(input.getBuffer(), input.getBufferIdentifier(), log);
-  if (config && !config->isBare && given.stages && given.stages != config->degrees.pipeline)
+      models::parseConfig(input.getBuffer(), input.getBufferIdentifier(), log);
+  if (config && config->hasDegrees && given.stages && given.stages != config->degrees.pipeline)
     log.error("world-size", config->find("pipeline_stage").position,
               formatv("--stages is {0}, but the config has {1}", *given.stages,
                       config->spell("pipeline_stage", config->degrees.pipeline)))
@@ -98,13 +95,13 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
   // The plan's faults are reported when it is applied.
   MessageLog unshown;
   std::optional<Plan> plan;
-  if (config && config->isBare && !given.planFile.empty())
+  if (config && !config->hasDegrees && !given.planFile.empty())
     plan = readPlan(given.planFile, unshown);
   if (config && checkConfig(*config, given.devices, steps.fix, log)) {
     describeAssumptions(*config, log);
     if (plan)
       checkQuantizedPlan(*config, *plan, log);
-    if (config->isBare && given.planFile.empty() && given.devices.value_or(1) > 1)
+    if (!config->hasDegrees && given.planFile.empty() && given.devices.value_or(1) > 1)
       log.warning("unchecked", config->find("model_type").position,
                   "no split was checked, since a config.json does not say how the model is spread "
                   "over " +
@@ -119,30 +116,18 @@ OwningOpRef<ModuleOp> loadConfig(const llvm::MemoryBuffer &input, MLIRContext *c
     return ModuleOp::create(UnknownLoc::get(context));
   }
   steps.verify = true;
-  if (!config->isBare) {
+  if (config->hasDegrees) {
     // The graph has its mesh, and the framework's own limits have been checked.
     given = {given.planFile, {}, {}, {}};
   } else if (given.planFile.empty() && !given.devices) {
     given.devices = 1;
   }
-  const config::Degrees &degrees = config->degrees;
-  int64_t batch = config->isBare ? chooseBatch(given, plan)
-                                 : degrees.getGlobalBatch() /
-                                       (degrees.pipeline > 1 ? 1 : degrees.accumulationSteps);
+  const models::Degrees &degrees = config->degrees;
+  int64_t batch = !config->hasDegrees ? chooseBatch(given, plan)
+                                      : degrees.getGlobalBatch() /
+                                            (degrees.pipeline > 1 ? 1 : degrees.accumulationSteps);
   return parseSourceString<ModuleOp>(writeGraph(*config, batch), ParserConfig(context),
                                      input.getBufferIdentifier());
-}
-
-static std::optional<Cluster> findCluster(const Request &request, const SourcePosition &at,
-                                          MessageLog &log) {
-  if (std::optional<Cluster> preset = findClusterPreset(request.cluster))
-    return preset;
-  log.error("bad-input", at,
-            request.cluster.empty() ? "a search needs a cluster"
-                                    : "there is no cluster '" + request.cluster + "'")
-      .fix = "pass --cluster=" + llvm::join(ArrayRef(kClusterNames), ", --cluster=") +
-             ", or a --plan with 'cluster'";
-  return std::nullopt;
 }
 
 static std::string search(const llvm::MemoryBuffer &input, const Request &request,
@@ -153,8 +138,14 @@ static std::string search(const llvm::MemoryBuffer &input, const Request &reques
               "--search needs a MindFormers config or a Hugging Face config.json");
     return {};
   }
-  std::optional<Config> config = config::parseConfig(input.getBuffer(), start.file, log);
-  std::optional<Cluster> cluster = findCluster(request, start, log);
+  std::optional<Config> config = models::parseConfig(input.getBuffer(), start.file, log);
+  std::optional<Cluster> cluster = findClusterPreset(request.cluster);
+  if (!cluster)
+    log.error("bad-input", start,
+              request.cluster.empty() ? "a search needs a cluster"
+                                      : "there is no cluster '" + request.cluster + "'")
+        .fix = "pass --cluster=" + llvm::join(ArrayRef(kClusterNames), ", --cluster=") +
+               ", or a --plan with 'cluster'";
   if (!config || !cluster)
     return {};
   return searchDegrees(std::move(*config), *cluster,

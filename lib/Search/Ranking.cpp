@@ -2,7 +2,6 @@
 
 #include "Search/Ranking.h"
 
-#include "Config/Weights.h"
 #include "Support/Wording.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -10,16 +9,14 @@
 #include "llvm/Support/JSON.h"
 
 using namespace llvm;
-using namespace shardopt::config;
+using namespace shardopt::models;
 
 namespace shardopt::search {
 
 constexpr size_t kShown = 5;
 
 static std::string describeRecompute(const Config &config, const Degrees &degrees) {
-  int64_t layers = 0;
-  for (const std::vector<int64_t> &row : degrees.recompute.rows)
-    layers += sum_of(row);
+  int64_t layers = degrees.recompute.sum();
   if (layers >= config.model.layers)
     return "all";
   bool selects = degrees.selectRecompute != Table();
@@ -120,14 +117,14 @@ std::string writeText(const Config &config, const Ranking &ranking, size_t pick)
   out << '\n' << explainOwn(ranking) << '\n';
   if (!config.unmodelled.empty())
     out << "The estimates leave out " << joinWords(config.unmodelled) << ".\n";
-  if (ranking.header)
+  if (ranking.writeBlock)
     out << "\n# Rank " << pick + 1
         << ". Save this as a config of its own, or paste the keys into yours.\n"
-        << writeBlock(config, *ranking.header, ranking.choices[pick].degrees);
+        << ranking.writeBlock(ranking.choices[pick].degrees);
   return text;
 }
 
-static json::Object toJson(const Config &config, const Ranking &ranking, const Choice &choice) {
+static json::Object toJson(const Ranking &ranking, const Choice &choice) {
   const Degrees &degrees = choice.degrees;
   json::Object uses;
   for (auto [name, seconds] : zip(kUseNames, choice.estimate.times.seconds))
@@ -144,14 +141,13 @@ static json::Object toJson(const Config &config, const Ranking &ranking, const C
       {"estimated_bytes", json::Object{{"state", choice.estimate.state},
                                        {"activations", choice.estimate.activations},
                                        {"layer_activations", choice.estimate.layerActivations}}},
-      {"config",
-       ranking.header ? json::Value(writeBlock(config, *ranking.header, degrees)) : nullptr}};
+      {"config", ranking.writeBlock ? json::Value(ranking.writeBlock(degrees)) : nullptr}};
 }
 
 std::string writeJson(const Config &config, const Ranking &ranking) {
   json::Array choices;
   for (const Choice &choice : ranking.choices)
-    choices.push_back(toJson(config, ranking, choice));
+    choices.push_back(toJson(ranking, choice));
   json::Object all{{"parameters", countParameters(config.model)},
                    {"devices", ranking.devices},
                    {"global_batch", ranking.globalBatch},
@@ -161,7 +157,7 @@ std::string writeJson(const Config &config, const Ranking &ranking) {
                    {"own", nullptr},
                    {"explanation", explainOwn(ranking)}};
   if (ranking.own) {
-    json::Object own = toJson(config, ranking, *ranking.own);
+    json::Object own = toJson(ranking, *ranking.own);
     own["rank"] = getOwnRank(ranking, *ranking.own);
     all["own"] = std::move(own);
   }

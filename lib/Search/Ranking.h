@@ -2,12 +2,12 @@
 #define SHARDOPT_SEARCH_RANKING_H
 
 #include "Cost/Model/Estimate.h"
-#include "Search/Block.h"
+#include "Models/Check.h"
 
 namespace shardopt::search {
 
 struct Choice {
-  config::Degrees degrees;
+  models::Degrees degrees;
   Estimate estimate;
   /// The share of the devices' peak FLOP/s that goes into the model's own work.
   double utilisation = 0;
@@ -23,13 +23,13 @@ struct Ranking {
   /// The config as it stands, or else why it has no estimate.
   std::optional<Choice> own;
   std::string ownFault;
-  /// Nothing if MindFormers cannot train the model.
-  std::optional<Header> header;
+  /// Empty if no config is known that trains the model.
+  models::BlockWriter writeBlock;
 };
 
 /// `pick` is the index of the choice to write a block for.
-std::string writeText(const config::Config &config, const Ranking &ranking, size_t pick);
-std::string writeJson(const config::Config &config, const Ranking &ranking);
+std::string writeText(const models::Config &config, const Ranking &ranking, size_t pick);
+std::string writeJson(const models::Config &config, const Ranking &ranking);
 
 } // namespace shardopt::search
 

@@ -1,6 +1,5 @@
 #include "Search/Search.h"
 
-#include "Config/Rules.h"
 #include "Search/Ranking.h"
 #include "Support/Divisors.h"
 #include "Support/Wording.h"
@@ -8,7 +7,7 @@
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
-using namespace shardopt::config;
+using namespace shardopt::models;
 
 namespace shardopt {
 namespace {
@@ -21,10 +20,13 @@ constexpr size_t kSimulated = 3;
 /// The rest is left for the framework's buffers and for fragments.
 constexpr double kUsableMemory = 0.9;
 
-class Searcher {
-public:
-  Searcher(const Config &config, const Cluster &cluster, Ranking &ranking)
-      : config(config), cluster(cluster), estimator(config, cluster), ranking(ranking) {}
+struct Searcher {
+  const Config &config;
+  const Cluster &cluster;
+  Ranking &ranking;
+  Estimator estimator{config, cluster};
+  std::map<std::pair<int64_t, int64_t>, Table> offsets = {};
+  bool hasLegalMesh = false;
 
   void run() {
     // Tensor parallelism waits for its collectives in every layer, so it leaves a host only if
@@ -46,15 +48,12 @@ public:
     return choice;
   }
 
-  bool hasLegalMesh = false;
-
-private:
   static bool isFaster(const Choice &a, const Choice &b) { return a.getSeconds() < b.getSeconds(); }
 
   /// The offset that evens out the work of the chunks, with the head's.
   const Table &balance(int64_t stages, int64_t chunks) {
     auto [known, isNew] = offsets.try_emplace({stages, chunks});
-    int64_t layers = countStagedLayers(config);
+    int64_t layers = config.countStagedLayers();
     if (!isNew || stages == 1 || config.hasOldStages)
       return known->second;
     std::vector<double> costs(layers, 1);
@@ -68,7 +67,7 @@ private:
   }
 
   void tryMesh(Degrees degrees) {
-    if (ranking.globalBatch % degrees.data != 0 || degrees.pipeline > countStagedLayers(config) ||
+    if (ranking.globalBatch % degrees.data != 0 || degrees.pipeline > config.countStagedLayers() ||
         (degrees.context > 1 && !degrees.usesFlashAttention))
       return;
     const Model &model = config.model;
@@ -99,7 +98,7 @@ private:
       bool mayInterleave =
           degrees.pipeline > 1 && passes % degrees.pipeline == 0 && !config.hasOldStages;
       for (int64_t chunks = 1; chunks <= (mayInterleave ? kMostChunks : 1) &&
-                               chunks * degrees.pipeline <= countStagedLayers(config);
+                               chunks * degrees.pipeline <= config.countStagedLayers();
            ++chunks) {
         degrees.chunks = chunks;
         degrees.interleaves = chunks > 1;
@@ -118,7 +117,7 @@ private:
     // Equal chunks need less memory than balanced ones at times.
     SmallVector<Table, 2> borders = {balance(degrees.pipeline, degrees.chunks)};
     if (borders[0] != Table() &&
-        countStagedLayers(config) % (degrees.pipeline * degrees.chunks) == 0)
+        config.countStagedLayers() % (degrees.pipeline * degrees.chunks) == 0)
       borders.emplace_back();
     for (const Table &offset : borders) {
       degrees.offset = offset;
@@ -141,22 +140,16 @@ private:
       }
     }
   }
-
-  const Config &config;
-  const Cluster &cluster;
-  Estimator estimator;
-  Ranking &ranking;
-  std::map<std::pair<int64_t, int64_t>, Table> offsets;
 };
 
 /// Why the config as it stands cannot be estimated, or nothing.
 std::string findOwnFault(const Config &config, int64_t devices) {
-  if (config.model.isHuggingFace())
+  if (!config.hasDegrees)
     return "has no degrees";
   if (config.degrees.countDevices() != devices)
     return "is for " + countNoun(config.degrees.countDevices(), "device");
-  for (const Fault &fault : findFaults(config, config.degrees, devices))
-    if (fault.message.severity == Severity::Error)
+  for (const Fault &fault : config.framework->findFaults(config, config.degrees, devices, {}))
+    if (fault.isError())
       return "is not legal: " + fault.message.text;
   return {};
 }
@@ -181,9 +174,9 @@ std::optional<std::string> searchDegrees(Config config, const Cluster &cluster,
                                        kMostDevices, kMostSequences));
   if (!config.model.hasSizes)
     return refuse("unsupported", "a search needs the sizes of a decoder-only transformer");
-  if (config.task != Config::Task::Train || config.mode != Config::Mode::SemiAuto)
-    return refuse("unsupported", "a search is for training with parallel_mode: 1");
-  if (config.model.isHuggingFace() && !(options.devices && options.globalBatch))
+  if (config.task != Config::Task::Train)
+    return refuse("unsupported", "a search is for training");
+  if (!config.hasDegrees && !(options.devices && options.globalBatch))
     return refuse("bad-input", "this config names no device count and no batch",
                   "pass --devices=N and --global-batch=SEQUENCES");
   if (StringRef key = cluster.findMissingKey(ranking.devices);
@@ -194,11 +187,14 @@ std::optional<std::string> searchDegrees(Config config, const Cluster &cluster,
     return std::nullopt;
 
   ranking.ownFault = findOwnFault(config, ranking.devices);
-  ranking.header = makeHeader(config, log);
+  // It may replace the config, and with it the pointer to itself.
+  ranking.writeBlock = std::shared_ptr(config.framework)->startSearch(config, log);
+  if (log.hasErrors())
+    return std::nullopt;
   ranking.memoryLimit = kUsableMemory * cluster.deviceMemory;
   if (config.deviceMemory > 0)
     ranking.memoryLimit = std::min(ranking.memoryLimit, config.deviceMemory);
-  Searcher searcher(config, cluster, ranking);
+  Searcher searcher{config, cluster, ranking};
   searcher.run();
   if (ranking.ownFault.empty())
     ranking.own = searcher.judge(config.degrees);
@@ -209,12 +205,12 @@ std::optional<std::string> searchDegrees(Config config, const Cluster &cluster,
         formatv("by the estimates, no degrees on {0} fit in {1}, even with every layer recomputed",
                 countNoun(ranking.devices, "device"), formatBytes(ranking.memoryLimit)),
         "use more devices, a larger global batch or a shorter sequence");
-  if (ranking.choices.empty())
-    return refuse(
-        "no-choice",
-        formatv("no legal degrees use {0} with a global batch of {1}",
-                countNoun(ranking.devices, "device"), ranking.globalBatch),
-        "use 1, 2, 4 or a multiple of 8 devices, and a --global-batch that their number divides");
+  if (int64_t runnable = config.framework->roundDevices(ranking.devices); ranking.choices.empty())
+    return refuse("no-choice",
+                  formatv("no legal degrees use {0} with a global batch of {1}",
+                          countNoun(ranking.devices, "device"), ranking.globalBatch),
+                  formatv("pass --devices={0} and --global-batch={1}", runnable,
+                          alignTo(ranking.globalBatch, runnable)));
   if (options.pick < 1 || static_cast<size_t>(options.pick) > ranking.choices.size())
     return refuse("bad-input", formatv("--pick must be from 1 to {0}", ranking.choices.size()));
   return options.writesJson ? writeJson(config, ranking)

@@ -1,1 +1,1 @@
-shardopt_library(ShardOptModelCost NO_IR LINK ShardOptConfig ShardOptSchedule)
+shardopt_library(ShardOptModelCost NO_IR LINK ShardOptModels ShardOptSchedule)

@@ -1,12 +1,11 @@
 #include "Cost/Model/Estimate.h"
 
-#include "Config/Rules.h"
-#include "Config/Weights.h"
+#include "Models/Weights.h"
 
 #include <cmath>
 
 using namespace llvm;
-using namespace shardopt::config;
+using namespace shardopt::models;
 
 namespace shardopt::search {
 
@@ -197,7 +196,7 @@ static double getShare(const Table &table, int64_t row, int64_t stage, int64_t l
 std::vector<Estimator::Stage> Estimator::describeStages(const Degrees &degrees) const {
   const Piece kinds[] = {describeLayer(degrees, false),
                          model.experts > 1 ? describeLayer(degrees, true) : Piece()};
-  std::vector<int64_t> counts = countChunkLayers(config, degrees);
+  std::vector<int64_t> counts = config.countChunkLayers(degrees);
   std::vector<Stage> stages(degrees.pipeline);
   std::vector<Piece> held(degrees.pipeline);
   for (auto [index, count] : enumerate(counts))

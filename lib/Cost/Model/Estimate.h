@@ -3,9 +3,9 @@
 
 // Estimates a training step from a model's sizes, without its graph; see docs/search.md.
 
-#include "Config/Config.h"
 #include "Cost/Schedule/Simulator.h"
 #include "Cost/Schedule/Training.h"
+#include "Models/Config.h"
 
 #include <array>
 #include <map>
@@ -36,19 +36,19 @@ struct Estimate {
 
 class Estimator {
 public:
-  Estimator(const config::Config &config, const Cluster &cluster);
+  Estimator(const models::Config &config, const Cluster &cluster);
 
   /// Without `simulates`, the pipeline's waiting is a rule of thumb, good for sorting out choices.
-  Estimate estimate(const config::Degrees &degrees, bool simulates = true);
+  Estimate estimate(const models::Degrees &degrees, bool simulates = true);
 
   /// Sets `recompute` to the fewest layers with which each stage has at most `limit` bytes, or to
   /// all. Returns whether that is enough.
-  bool fitRecompute(config::Degrees &degrees, double limit);
+  bool fitRecompute(models::Degrees &degrees, double limit);
 
   /// The work of the head, in layers.
   double getHeadShare() const;
   /// The FLOPs of a step without recomputation, by which utilisation is measured.
-  double countStepWork(const config::Degrees &degrees) const;
+  double countStepWork(const models::Degrees &degrees) const;
 
 private:
   /// Elements, by how they are spread.
@@ -58,15 +58,15 @@ private:
   struct Piece;
   struct Stage;
 
-  Piece describeLayer(const config::Degrees &degrees, bool hasExperts) const;
-  Piece describeTable(const config::Degrees &degrees, bool isHead) const;
-  std::vector<Stage> describeStages(const config::Degrees &degrees) const;
+  Piece describeLayer(const models::Degrees &degrees, bool hasExperts) const;
+  Piece describeTable(const models::Degrees &degrees, bool isHead) const;
+  std::vector<Stage> describeStages(const models::Degrees &degrees) const;
   /// For each stage, the most chunks whose activations it holds at one time.
-  llvm::ArrayRef<int64_t> getInFlight(const config::Degrees &degrees);
+  llvm::ArrayRef<int64_t> getInFlight(const models::Degrees &degrees);
   double getTokenWork(bool hasExperts, double attentionShare) const;
 
-  const config::Config &config;
-  const config::Model &model;
+  const models::Config &config;
+  const models::Model &model;
   Cluster cluster;
   /// Of a dense layer and of one with experts.
   Elements layers[2];

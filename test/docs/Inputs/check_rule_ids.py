@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 ID = r'"([a-z]+(?:-[a-z]+)*)"'
-EMITTERS = r"error|errorFor|makeError|warn|warning|addFault|addFor|blame|describeRepair"
+EMITTERS = r"error|errorFor|makeError|warn|warning|addFault|addFor|blame|describeRepair|in\.stop"
 # An id follows the name of an emitting function, a severity, or the kind of a log's line.
 USES = (
     rf'\b(?:{EMITTERS})\((?:\s*[^\s",;]+,)*\s*{ID},',

@@ -1,29 +1,42 @@
-#ifndef SHARDOPT_CONFIG_DOCUMENT_H
-#define SHARDOPT_CONFIG_DOCUMENT_H
+#ifndef SHARDOPT_MODELS_READERS_DOCUMENT_H
+#define SHARDOPT_MODELS_READERS_DOCUMENT_H
 
 // A config and the files that it builds on, read as Python reads them: a later key wins, `<<`
 // merges, and `base_config` supplies what is left out.
 
-#include "Config/Config.h"
+#include "Models/Config.h"
 #include "Plan/Yaml.h"
 
 #include "llvm/ADT/DenseSet.h"
 #include "llvm/Support/MemoryBuffer.h"
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 class Document {
 public:
   struct Entry {
     const YamlNode *key = nullptr, *value = nullptr;
     llvm::StringRef file;
+    /// Its sections and its key, joined by dots.
+    std::string path = {};
 
     explicit operator bool() const { return value != nullptr; }
     SourcePosition locate() const { return value->locate(file); }
     SourcePosition locateKey() const { return key->locate(file); }
+    Source getSource() const;
   };
   /// The maps that make up one section, the one that wins first.
-  using Section = llvm::SmallVector<Entry, 2>;
+  struct Section : llvm::SmallVector<Entry, 2> {
+    /// What the path of a key that is added to it starts with.
+    std::string prefix;
+
+    /// Both as one section, in which this wins. New keys go into `other`.
+    Section operator+(const Section &other) const {
+      Section both{*this, other.prefix};
+      both.append(other);
+      return both;
+    }
+  };
   /// The names of one setting. The first stands for it in `Config::sources`.
   using Names = llvm::ArrayRef<llvm::StringRef>;
 
@@ -38,8 +51,8 @@ public:
   Entry find(const Section &section, Names names) const;
   /// The entry that counts for each key, null or not.
   std::vector<Entry> list(const Section &section) const;
-  /// From now on, the document is read as if it lacked this key.
-  void hide(const Entry &entry) { hidden.insert(entry.key); }
+  /// From now on, the section is read as if it lacked this key.
+  void hide(const Section &section, llvm::StringRef key);
   /// Like `find`, and records where the setting is.
   Entry read(const Section &section, Names names);
 
@@ -51,14 +64,30 @@ public:
   bool readTable(const Section &section, Names names, Table &value);
   bool readTable(const Entry &entry, Table &value);
   std::string readText(const Section &section, Names names);
+  /// Like `readFlag`, but returns the value.
+  bool isOn(const Section &section, Names names, bool value = false) {
+    readFlag(section, names, value);
+    return value;
+  }
+  bool isNull(const Section &section, llvm::StringRef key) const;
 
   void warnOfRepeats(const Section &section);
   /// Logs a value that cannot be read.
   void refuse(const Entry &entry, const llvm::Twine &expected);
   bool isRefused(const Entry &entry) const { return refused.contains(entry.key); }
-  /// Logs what keeps MindFormers 1.8 from starting.
-  Message &stop(llvm::StringRef rule, const SourcePosition &at, const llvm::Twine &text) {
-    return log.add(config.refusal, rule, at, text);
+  /// Logs what keeps the framework from starting.
+  void stop(llvm::StringRef rule, const SourcePosition &at, const llvm::Twine &text,
+            const llvm::Twine &fix = "") {
+    log.add(config.refusal, rule, at, text).fix = fix.str();
+  }
+  /// Likewise, for a setting. `meant` is the value that mends it, or empty.
+  void conflict(llvm::StringRef setting, const llvm::Twine &text, const llvm::Twine &meant,
+                llvm::StringRef rule = "setting-conflict");
+  /// Warns of a key that has no effect, or whose effect is not known.
+  void ignore(const Entry &entry, const llvm::Twine &text, const llvm::Twine &fix,
+              llvm::StringRef rule = "ignored-setting") {
+    if (!isLogFull())
+      log.warning(rule, entry.locateKey(), text).fix = fix.str();
   }
   /// Past this, more findings about keys would only bury the first ones.
   bool isLogFull() const { return log.getEntries().size() > 50; }
@@ -95,11 +124,6 @@ private:
 std::optional<int64_t> toNumber(const YamlNode &node);
 std::optional<bool> toFlag(const YamlNode &node);
 
-/// Reads the sizes of a model whose family is already set. `moe` is `moe_config`.
-void readModel(Document &document, const Document::Section &sizes, const Document::Section &moe);
-/// Reads what a MindFormers model has switched on, and logs what does not go together.
-void readFeatures(Document &document, const Document::Section &sizes, const Document::Section &moe);
+} // namespace shardopt::models
 
-} // namespace shardopt::config
-
-#endif // SHARDOPT_CONFIG_DOCUMENT_H
+#endif // SHARDOPT_MODELS_READERS_DOCUMENT_H

@@ -1,44 +1,12 @@
-#ifndef SHARDOPT_CONFIG_WEIGHTS_H
-#define SHARDOPT_CONFIG_WEIGHTS_H
+#ifndef SHARDOPT_MODELS_WEIGHTS_H
+#define SHARDOPT_MODELS_WEIGHTS_H
 
 // The parameters of a config's model, with the names, shapes and layouts that its code gives them.
 
-#include "Config/Config.h"
+#include "Models/Config.h"
 #include "Plan/Plan.h"
 
-namespace shardopt::config {
-
-/// What a weight does. The graph finds its weights by this.
-enum class Part : uint8_t {
-  Embedding,
-  Positions,
-  TopQuery,
-  FinalNorm,
-  Head,
-  AttentionNorm,
-  Query,
-  Key,
-  Value,
-  Qkv,
-  QueryNorm,
-  KeyNorm,
-  Output,
-  QueryDown,
-  QueryDownNorm,
-  KvDown,
-  KvDownNorm,
-  KvUp,
-  FfnNorm,
-  Gate,
-  Up,
-  GateUp,
-  Down,
-  Router,
-  ExpertGate,
-  ExpertUp,
-  ExpertGateUp,
-  ExpertDown,
-};
+namespace shardopt::models {
 
 struct Weight {
   Part part;
@@ -46,22 +14,23 @@ struct Weight {
   llvm::SmallVector<int64_t, 3> shape;
   /// The dimension that tensor parallelism splits, or -1. Experts are split on dimension 0.
   int tensorDim = -1;
+  /// The size whose line stands for this weight in messages.
+  llvm::StringRef setting = "hidden_size";
   bool isBias = false;
   /// Stored as [in, out], not as [out, in].
   bool isTransposed = false;
-  /// The size whose line stands for this weight in messages.
-  llvm::StringRef setting = "hidden_size";
 
   bool isExpert() const { return part >= Part::ExpertGate; }
-  int64_t countElements() const;
+  int64_t countElements() const { return llvm::product_of(shape); }
 };
 
 std::vector<Weight> listLayerWeights(const Model &model, int64_t layer);
 /// Those before and after the layers. A tied head is left out.
 std::vector<Weight> listOuterWeights(const Model &model);
+std::vector<Weight> listWeights(const Model &model);
 int64_t countParameters(const Model &model);
 
-/// `pp`, `dp`, `cp` and `mp`, in MindSpore's order of ranks. `pp` and `cp` are left out at size 1.
+/// `pp`, `dp`, `cp` and `mp`, the last being the fastest. `pp` and `cp` are left out at size 1.
 Mesh makeMesh(const Degrees &degrees);
 
 /// The parts of `dp`, `cp` and `mp` that experts are dealt out over, and the parts that are left.
@@ -73,9 +42,10 @@ ExpertAxes findExpertAxes(const Config &config);
 /// Before the optimizer shards it further.
 LayoutSpec getLayout(const Config &config, const Weight &weight);
 
-/// The layout of the checkpoints that a config's job saves, or nothing after logging why not.
-std::optional<Plan> readCheckpointPlan(llvm::StringRef text, llvm::StringRef file, MessageLog &log);
+/// The layout of the checkpoints that a checked config's job saves, or nothing after logging why
+/// not.
+std::optional<Plan> makeCheckpointPlan(const Config &config, MessageLog &log);
 
-} // namespace shardopt::config
+} // namespace shardopt::models
 
-#endif // SHARDOPT_CONFIG_WEIGHTS_H
+#endif // SHARDOPT_MODELS_WEIGHTS_H

@@ -1,15 +1,15 @@
-#ifndef SHARDOPT_CONFIG_SCHEMA_H
-#define SHARDOPT_CONFIG_SCHEMA_H
+#ifndef SHARDOPT_MODELS_READERS_MINDFORMERS_SCHEMA_H
+#define SHARDOPT_MODELS_READERS_MINDFORMERS_SCHEMA_H
 
 // The keys that MindFormers 1.8 and MindSpore 2.10 take in each section, and their values.
 
-#include "Config/Document.h"
+#include "Models/Readers/MindFormers/MindFormers.h"
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 /// Keys, written as words. `key=kind` says what the value must be: `flag`, `int`, `count` (above
-/// 0), `float`, `number`, `text`, `list`, `map`, `dtype`, `any` but null, or one of `a|b|c`. A `?`
-/// after it allows null.
+/// 0), `float`, `number`, `text`, `list`, `map`, `dtype`, `real` (a dtype of Mcore), `any` but
+/// null, or one of `a|b|c`. A `?` after it allows null.
 class KeyList {
 public:
   explicit KeyList(llvm::StringRef words = "") { add(words); }
@@ -43,8 +43,8 @@ bool checkStrayKey(Document &in, const Document::Entry &entry, llvm::StringRef s
 bool isWholeJob(const Document &in, const Document::Section &top);
 
 /// Checks every section but the model's. Call it after they have been read.
-void checkSections(Document &in, const Document::Section &top);
+void checkSections(Document &in, const Document::Section &top, const MindFormers &job);
 
-} // namespace shardopt::config
+} // namespace shardopt::models
 
-#endif // SHARDOPT_CONFIG_SCHEMA_H
+#endif // SHARDOPT_MODELS_READERS_MINDFORMERS_SCHEMA_H

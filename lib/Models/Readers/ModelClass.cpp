@@ -1,10 +1,10 @@
-#include "Config/ModelClass.h"
+#include "Models/Readers/ModelClass.h"
 
 #include "llvm/ADT/StringExtras.h"
 
 using namespace llvm;
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 using Entry = Document::Entry;
 
@@ -47,10 +47,10 @@ constexpr StringLiteral kRotaryKeys =
     "intermediate_size=int num_key_value_heads head_dim attention_dropout";
 constexpr ModelClass::Row kHuggingFaceClasses[] = {
     {"gpt2", "n_embd=int n_layer=int n_head=int n_inner n_positions attn_pdrop"},
-    {"llama", "attention_bias mlp_bias"},
-    {"mistral", ""},
-    {"mixtral", "num_local_experts num_experts num_experts_per_tok"},
-    {"qwen2", ""},
+    {"llama", "attention_bias mlp_bias", "LlamaForCausalLM"},
+    {"mistral", "", "LlamaForCausalLM"},
+    {"mixtral", "num_local_experts num_experts num_experts_per_tok", "LlamaForCausalLM"},
+    {"qwen2", "", "LlamaForCausalLM"},
     {"qwen3", "attention_bias"},
     {"qwen3_moe", "attention_bias num_experts num_local_experts num_experts_per_tok "
                   "moe_intermediate_size decoder_sparse_step"},
@@ -97,11 +97,8 @@ constexpr StringLiteral kMcoreKeys =
     "tie_word_embeddings untie_embeddings_and_output_weights block_size num_blocks sandwich_norm "
     "attn_reduce_scatter attn_allgather attn_allreduce ffn_reduce_scatter ffn_allgather "
     "ffn_allreduce use_alltoall dispatch_global_max_bs use_fused_mla "
-    "compute_dtype=bfloat16|float16|float32|bf16|fp16|fp32 "
-    "params_dtype=bfloat16|float16|float32|bf16|fp16|fp32 "
-    "layernorm_compute_dtype=bfloat16|float16|float32|bf16|fp16|fp32 "
-    "rotary_dtype=bfloat16|float16|float32|bf16|fp16|fp32 "
-    "router_dense_type=bfloat16|float16|float32|bf16|fp16|fp32 softmax_compute_dtype=text";
+    "compute_dtype=real params_dtype=real layernorm_compute_dtype=real rotary_dtype=real "
+    "router_dense_type=real softmax_compute_dtype=text";
 /// The names of one setting, of which a config may use one.
 constexpr StringLiteral kAliases =
     "pp_interleave_num|virtual_pipeline_model_parallel_size params_dtype|param_init_type "
@@ -175,8 +172,8 @@ KeyList listMcoreKeys(const ModelClass::Row &row) {
 
 } // namespace
 
-StringRef ModelClass::findTrainedClass(StringRef type) {
-  const Row *row = findRow(kMcoreClasses, type);
+StringRef ModelClass::findTrainedClass(StringRef type, bool isMcore) {
+  const Row *row = findRow(isMcore ? ArrayRef(kMcoreClasses) : kHuggingFaceClasses, type);
   return row ? StringRef(row->network) : "";
 }
 
@@ -185,78 +182,64 @@ bool ModelClass::takesKey(StringRef type, StringRef key) {
   return row && listMcoreKeys(*row).contains(key);
 }
 
-ModelClass::ModelClass(Document &in, const Document::Section &sizes, const Document::Section &moe,
-                       bool isCustom)
-    : in(in), sizes(sizes), isCustom(isCustom), isMcore(in.config.model.family == Family::Mcore) {
-  const Model &model = in.config.model;
+ModelClass::ModelClass(Document &in, Family family, const Document::Section &sizes,
+                       const Document::Section &moe, bool isCustom)
+    : in(in), sizes(sizes), isCustom(isCustom), isMcore(family == Family::Mcore) {
   in.warnOfRepeats(sizes);
-  Document::Section all = moe;
-  all.append(sizes);
-  entries = in.list(isMcore ? all : sizes);
+  Document::Section all = isMcore ? moe + sizes : sizes;
+  entries = in.list(all);
   if (!isCustom)
     row = findRow(isMcore                 ? ArrayRef(kMcoreClasses)
-                  : model.isHuggingFace() ? ArrayRef(kHuggingFaceClasses)
+                  : isHuggingFace(family) ? ArrayRef(kHuggingFaceClasses)
                                           : ArrayRef(kLegacyClasses),
-                  model.type);
+                  in.config.model.type);
   if (!row)
     return;
   if (isMcore) {
     keys = listMcoreKeys(*row);
   } else {
-    keys.add(model.isHuggingFace() ? kHuggingFaceKeys : kLegacyKeys);
-    keys.add(model.family == Family::HuggingFace ? kRotaryKeys : "");
+    keys.add(isHuggingFace(family) ? kHuggingFaceKeys : kLegacyKeys);
+    keys.add(family == Family::HuggingFace ? kRotaryKeys : "");
     keys.add(row->keys);
   }
-  for (const Entry &entry : entries) {
-    StringRef key = entry.key->text;
-    if (isMcore ? hasWord(row->idle, key) || key == "untie_embeddings_and_output_weights"
-                : !keys.contains(key))
+  for (const Entry &entry : entries)
+    if (StringRef key = entry.key->text;
+        isMcore ? hasWord(row->idle, key) || key == "untie_embeddings_and_output_weights"
+                : !keys.contains(key)) {
       passedOver.push_back(entry);
-  }
-  auto hideEverywhere = [&](const Document::Section &section, const Entry &entry) {
-    for (const Entry &map : section)
-      for (const YamlNode &key : map.value->keys)
-        if (key.text == entry.key->text)
-          in.hide({&key, nullptr, map.file});
-  };
-  for (const Entry &entry : passedOver)
-    hideEverywhere(isMcore ? all : sizes, entry);
+      in.hide(all, key);
+    }
   for (const Entry &entry : in.list(moe))
     if (hasWord(row->idle, entry.key->text)) {
       passedOver.push_back(entry);
-      hideEverywhere(moe, entry);
+      in.hide(moe, entry.key->text);
     }
 }
 
 void ModelClass::checkNames(const Document::Section &arch, bool areRequired) {
-  const Config &config = in.config;
-  StringRef type = config.model.type;
-  SourcePosition at = config.find("model_type").position;
+  StringRef type = in.config.model.type;
   if (isCustom)
     return;
-  if (!isMcore && !in.find(sizes, {"type"}) && (areRequired || !type.empty())) {
-    in.stop("setting-conflict", at,
-            type.empty() ? "model_config needs a type" : "model_type needs use_legacy: False")
-        .fix = findRow(kMcoreClasses, type) ? "set use_legacy: False" : "";
-    return;
-  }
+  if (!isMcore && !in.find(sizes, {"type"}) && (areRequired || !type.empty()))
+    return in.conflict("use_legacy",
+                       type.empty() ? "model_config needs a type"
+                                    : "model_type needs use_legacy: False",
+                       findRow(kMcoreClasses, type) ? "False" : "");
   if (isMcore && type.empty()) {
     if (areRequired || in.find(sizes, {"type"}))
-      in.stop("setting-conflict", at, "when use_legacy is False, model_config needs a model_type");
+      in.conflict("model_type", "when use_legacy is False, model_config needs a model_type", "");
     return;
   }
-  bool trains = config.task == Config::Task::Train;
+  bool trains = in.config.task == Config::Task::Train;
   if (isMcore &&
-      (trains ? findTrainedClass(type).empty() : !row && !hasWord(kOtherMcoreTypes, type))) {
-    std::string slip = row ? "" : findSlip(type, {"qwen3", "qwen3_moe", "deepseek_v3"});
-    in.stop("unsupported", at,
-            Twine("MindFormers 1.8 ") + (trains ? "trains" : "has") + " no model of type '" + type +
-                "' when use_legacy is False")
-        .fix = slip.empty() ? "" : "set model_type: " + slip;
-    return;
-  }
+      (trains ? findTrainedClass(type).empty() : !row && !hasWord(kOtherMcoreTypes, type)))
+    return in.conflict("model_type",
+                       Twine("MindFormers 1.8 ") + (trains ? "trains" : "has") +
+                           " no model of type '" + type + "' when use_legacy is False",
+                       row ? "" : findSlip(type, {"qwen3", "qwen3_moe", "deepseek_v3"}),
+                       "unsupported");
   if (!row && !isMcore && !findSlip(type, {"LlamaConfig"}).empty())
-    in.stop("bad-input", at, "there is no class '" + type + "'").fix = "set type: LlamaConfig";
+    in.conflict("model_type", "there is no class '" + type + "'", "LlamaConfig", "bad-input");
   if (!row || row->network.empty())
     return;
   // The other keys of `arch` become arguments of the class, which takes none.
@@ -264,13 +247,16 @@ void ModelClass::checkNames(const Document::Section &arch, bool areRequired) {
     if (KeyList known("type"); !isMcore && !known.contains(entry.key->text))
       known.refuseKey(in, entry, "arch");
   StringRef key = isMcore ? "architectures" : "type";
-  std::string network = in.readText(isMcore ? sizes : arch, {"network", key});
-  std::string fix = ((isMcore ? "set architectures: " : "set arch.type: ") + row->network).str();
+  const Document::Section &owner = isMcore ? sizes : arch;
+  std::string network = in.readText(owner, {"network", key});
+  Source &source = in.config.sources["network"];
+  source.key = isMcore ? "architectures" : "arch.type";
+  source.path = owner.prefix + key.str();
   if (network.empty() && areRequired)
-    in.stop("bad-input", at, "the config does not name the class of its model").fix = fix;
-  else if (network != row->network && !findSlip(network, {row->network.str()}).empty())
-    in.stop("bad-input", config.find("network").position, "there is no class '" + network + "'")
-        .fix = fix;
+    in.conflict("network", "the config does not name the class of its model", row->network,
+                "bad-input");
+  else if (network != row->network && !findSlip(network, row->network.str()).empty())
+    in.conflict("network", "there is no class '" + network + "'", row->network, "bad-input");
 }
 
 void ModelClass::checkAliases() {
@@ -290,8 +276,8 @@ void ModelClass::checkAliases() {
       else
         in.stop("setting-conflict", entry->locateKey(),
                 name + " is another name for " + taken + ", which " + row->type +
-                    " sets as well, and MindFormers takes only one")
-            .fix = in.find(sizes, {taken}) ? "remove it" : ("rename it to '" + taken + "'").str();
+                    " sets as well, and MindFormers takes only one",
+                in.find(sizes, {taken}) ? "remove it" : ("rename it to '" + taken + "'").str());
     }
   }
 }
@@ -300,7 +286,7 @@ void ModelClass::checkAliases() {
 void ModelClass::checkUnread(const Entry &entry) {
   StringRef key = entry.key->text;
   if (in.isLogFull() || entry.value->isNull() ||
-      (!in.config.isBare && checkStrayKey(in, entry, "model_config")))
+      (in.config.hasDegrees && checkStrayKey(in, entry, "model_config")))
     return;
   auto isOpen = [&](const Document::Asked &setting) { return !in.find(sizes, setting.names); };
   auto asked = in.asked.find(key);
@@ -311,12 +297,10 @@ void ModelClass::checkUnread(const Entry &entry) {
     const auto *own = find_if(setting.names, [&](StringRef name) {
       return name != key && keys.contains(name) && !hasWord(row->idle, name);
     });
-    in.log
-        .warning("ignored-setting", entry.locateKey(),
-                 key + " has no effect, since " + row->type + " does not read it")
-        .fix = own != setting.names.end() && isOpen(setting) ? ("rename it to '" + *own + "'").str()
-               : key == "expert_num"                         ? "move it into moe_config"
-                                                             : "remove it";
+    std::string fix = key == "expert_num" ? "move it into moe_config" : "remove it";
+    if (own != setting.names.end() && isOpen(setting))
+      fix = ("rename it to '" + *own + "'").str();
+    in.ignore(entry, key + " has no effect, since " + row->type + " does not read it", fix);
     return;
   }
   std::vector<std::string> open;
@@ -325,12 +309,11 @@ void ModelClass::checkUnread(const Entry &entry) {
       open.push_back(name.str());
   sort(open);
   if (std::string slip = findSlip(key, open); !slip.empty())
-    in.log
-        .warning(row ? "ignored-setting" : "unknown-key", entry.locateKey(),
-                 "the key " + entry.key->describe() +
-                     (row ? " has no effect, so " + slip + " keeps its default"
-                          : " is not known, so it was not checked"))
-        .fix = "the nearest known key is '" + slip + "'";
+    in.ignore(entry,
+              "the key " + entry.key->describe() +
+                  (row ? " has no effect, so " + slip + " keeps its default"
+                       : " is not known, so it was not checked"),
+              "the nearest known key is '" + slip + "'", row ? "ignored-setting" : "unknown-key");
 }
 
 void ModelClass::checkKeys() {
@@ -343,11 +326,9 @@ void ModelClass::checkKeys() {
     else if (keys.contains(key))
       checkKind(in, entry, keys.getKind(key));
     else if (isMcore && hasWord(kRetired, key))
-      in.log
-          .warning("unknown-key", entry.locateKey(),
-                   "MindFormers 1.7 takes the key " + entry.key->describe() +
-                       ", but 1.8 refuses it")
-          .fix = "remove it";
+      in.ignore(entry,
+                "MindFormers 1.7 takes the key " + entry.key->describe() + ", but 1.8 refuses it",
+                "remove it", "unknown-key");
     else if (isMcore &&
              !(findHome(key) == "parallel_config" && checkStrayKey(in, entry, "model_config")))
       keys.refuseKey(in, entry, "a model of type " + row->type.str());
@@ -356,4 +337,4 @@ void ModelClass::checkKeys() {
     checkAliases();
 }
 
-} // namespace shardopt::config
+} // namespace shardopt::models

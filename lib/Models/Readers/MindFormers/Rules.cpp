@@ -1,26 +1,29 @@
-#include "Config/Rules.h"
+// What MindFormers and MindSpore ask of a config's degrees.
 
-#include "Config/Quantization.h"
+#include "Models/Readers/MindFormers/MindFormers.h"
 #include "Support/Divisors.h"
 #include "Support/Wording.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/MathExtras.h"
 
 #include <numeric>
 
 using namespace llvm;
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 namespace {
 
-class RuleChecker {
-public:
-  RuleChecker(const Config &config, const Degrees &degrees, int64_t devices,
-              const StringSet<> &excused)
-      : config(config), model(config.model), degrees(degrees), devices(devices), excused(excused) {}
+struct RuleChecker {
+  const MindFormers &job;
+  const Config &config;
+  const Degrees &degrees;
+  int64_t devices;
+  const StringSet<> &excused;
+  const Model &model = config.model;
+  std::vector<Fault> faults = {};
+  StringSet<> blamed = {};
 
   std::vector<Fault> run() {
     if (model.hasSizes) {
@@ -41,130 +44,125 @@ public:
     return std::move(faults);
   }
 
-private:
-  struct Size {
-    StringRef setting;
-    int64_t value;
-    int64_t Model::*member = nullptr;
-  };
   using Repair = std::function<void(Degrees &)>;
+  static Repair set(auto member, auto value) {
+    return [=](Degrees &fixed) { fixed.*member = value; };
+  }
 
   bool isTraining() const { return config.task == Config::Task::Train; }
-  bool isMcore() const { return model.family == Family::Mcore; }
+  bool isMcore() const { return job.isMcore(); }
+
+  /// The ranks over which attention splits heads besides the tensor-parallel ones.
+  int64_t getHeadContext() const {
+    // These models go by the Ulysses degree, whatever the algorithm.
+    if (isMcore() && degrees.context > 1)
+      return degrees.ulysses;
+    if (degrees.context == 1 || job.contextAlgorithm == "ulysses_cp")
+      return degrees.context;
+    return job.contextAlgorithm == "hybrid_cp" ? degrees.ulysses : 1;
+  }
 
   Fault &add(StringRef rule, StringRef setting, const Twine &text, Repair repair = {}) {
     blamed.insert(setting);
     return faults.emplace_back(
-        Fault{{Severity::Error, rule.str(), config.find(setting).position, text.str()},
-              std::move(repair)});
+        Fault{config.blame(rule, setting, text, degrees), std::move(repair)});
   }
 
   /// For what MindFormers 1.8 refuses, although the layout is clear.
-  Fault &stop(StringRef setting, const Twine &text, Repair repair = {}) {
-    Fault &fault = add("setting-conflict", setting, text, std::move(repair));
-    fault.message.severity = config.refusal;
-    return fault;
+  void stop(StringRef setting, const Twine &text, Repair repair = {}) {
+    add("setting-conflict", setting, text, std::move(repair)).message.severity = config.refusal;
   }
 
-  Message &warn(StringRef rule, StringRef setting, const Twine &text, const Twine &fix) {
-    faults.push_back({{Severity::Warning, rule.str(), config.find(setting).position, text.str()}});
-    faults.back().message.fix = fix.str();
-    return faults.back().message;
+  void warn(StringRef rule, StringRef setting, const Twine &text, Repair repair = {}) {
+    faults.push_back({config.blame(rule, setting, text, degrees), std::move(repair)});
+    faults.back().message.severity = Severity::Warning;
   }
 
-  void note(StringRef setting) {
-    Source source = config.find(setting);
-    Message &message = faults.back().message;
-    if (source.isGiven && source.position.line != message.position.line)
-      message.notes.push_back({source.position, source.key + " is set here"});
+  int64_t get(StringRef setting) const { return config.getValue(setting, degrees).value_or(0); }
+
+  /// These two add to the last fault.
+  void note(StringRef setting) { config.note(faults.back().message, setting); }
+  void offer(StringRef setting, const Twine &value) {
+    config.offer(faults.back().message, setting, value);
   }
 
   /// One error for all the sizes that `ways` does not divide. A lone size that misses a plausible
   /// degree is more likely the slip than the degree is.
-  void checkDivides(StringRef setting, const std::string &degree, int64_t ways,
-                    SmallVector<Size> sizes) {
+  void checkDivides(StringRef setting, const Twine &degree, int64_t ways,
+                    ArrayRef<StringRef> sizes) {
     int64_t common = 0;
-    for (const Size &size : sizes)
-      common = excused.contains(size.setting) ? common : std::gcd(common, size.value);
-    erase_if(sizes,
-             [&](Size size) { return size.value % ways == 0 || excused.contains(size.setting); });
-    if (sizes.empty() || blamed.contains(setting))
-      return;
     std::vector<std::string> names;
-    for (const Size &size : sizes)
-      names.push_back(config.spell(size.setting, size.value));
-    bool blamesSize = sizes.size() == 1 && isPowerOf2_64(ways) && ways < sizes[0].value &&
-                      config.find(sizes[0].setting).isGiven && devices == degrees.countDevices();
-    Fault &fault = add("indivisible", blamesSize ? sizes[0].setting : setting,
+    StringRef odd;
+    for (StringRef size : sizes) {
+      common = excused.contains(size) ? common : std::gcd(common, get(size));
+      if (get(size) % ways != 0 && !excused.contains(size))
+        names.push_back("$" + (odd = size).str());
+    }
+    if (names.empty() || blamed.contains(setting))
+      return;
+    bool blamesSize = names.size() == 1 && isPowerOf2_64(ways) && ways < get(odd) &&
+                      config.find(odd).isGiven && devices == degrees.countDevices();
+    Fault &fault = add("indivisible", blamesSize ? odd : setting,
                        joinWords(names) + (names.size() == 1 ? " is" : " are") +
                            " not divisible by " + degree);
-    if (blamesSize && sizes[0].member)
-      fault.resize = {sizes[0].setting, sizes[0].member,
-                      static_cast<int64_t>(alignTo(sizes[0].value, ways))};
-    note(setting);
-    for (const Size &size : sizes)
-      note(size.setting);
+    if (blamesSize)
+      fault.resize = {odd, static_cast<int64_t>(alignTo(get(odd), ways))};
     fault.message.notes.push_back(
         {{},
          formatv("on {0}, the model can be split {1} ways here", countNoun(devices, "device"),
                  joinNumbers(listDivisors(std::gcd(common, devices)), "or"))});
   }
 
-  Size getSequence() const { return {"seq_length", model.sequence, &Model::sequence}; }
-  std::string spellTensor() const { return config.spell("model_parallel", degrees.tensor); }
-
   void checkTensorDegree() {
     int64_t tensor = degrees.tensor;
-    SmallVector<Size> heads = {{"num_heads", model.heads, &Model::heads}};
+    SmallVector<StringRef> heads = {"num_heads"};
     if (model.kvHeads != model.heads && (!model.repeatsKvHeads || tensor % model.kvHeads != 0))
-      heads.push_back({"n_kv_heads", model.kvHeads, &Model::kvHeads});
-    SmallVector<Size> sizes = heads;
+      heads.push_back("n_kv_heads");
+    SmallVector<StringRef> sizes = heads;
     if (!model.hasExperts(0))
-      sizes.push_back({"intermediate_size", model.ffn, &Model::ffn});
+      sizes.push_back("intermediate_size");
     if (model.experts > 1 && !model.keepsExpertsWhole)
-      sizes.push_back({"moe_intermediate_size", model.expertFfn, &Model::expertFfn});
+      sizes.push_back("moe_intermediate_size");
     if (isMcore() ||
-        (model.family == Family::PanGu && (!degrees.keepsEmbeddingWhole || degrees.pipeline > 1)))
-      sizes.push_back({"vocab_size", model.vocabulary, &Model::vocabulary});
+        (job.family == Family::PanGu && (!degrees.keepsEmbeddingWhole || degrees.pipeline > 1)))
+      sizes.push_back("vocab_size");
     if (degrees.splitsSequence && degrees.context == 1 && isTraining())
-      sizes.push_back(getSequence());
-    checkDivides("model_parallel", spellTensor(), tensor, sizes);
+      sizes.push_back("seq_length");
+    checkDivides("model_parallel", "$model_parallel", tensor, sizes);
     if (!faults.empty())
       return;
     if (model.vocabulary % tensor != 0) {
       warn("indivisible", "vocab_size",
-           config.spell("vocab_size", model.vocabulary) + " is not divisible by " + spellTensor() +
-               ", so every rank holds and computes all the logits",
-           formatv("pad the vocabulary: set {0}: {1}", config.find("vocab_size").key,
-                   alignTo(model.vocabulary, tensor)));
-      note("model_parallel");
+           "$vocab_size is not divisible by $model_parallel, so every rank holds and computes all "
+           "the logits");
+      offer("vocab_size", Twine(alignTo(model.vocabulary, tensor)));
+      faults.back().message.fix.insert(0, "pad the vocabulary: ");
     }
-    if (config.expertTensor > 1 && config.expertTensor != tensor)
-      stop("expert_model_parallel", "expert_model_parallel must be 1 or " + spellTensor());
-    if (config.tensorGrid && tensor > 1 && config.tensorGrid != tensor)
+    if (job.expertTensor > 1 && job.expertTensor != tensor)
+      stop("expert_model_parallel", "expert_model_parallel must be 1 or $model_parallel");
+    if (job.tensorGrid && tensor > 1 && job.tensorGrid != tensor) {
       stop("use_3d_tensor_parallel",
-           formatv("tp_x x tp_y x tp_z is {0}, but must be {1}", config.tensorGrid, spellTensor()))
-          .message.fix = "set use_3d_tensor_parallel: False";
+           formatv("tp_x x tp_y x tp_z is {0}, but must be $model_parallel", job.tensorGrid));
+      offer("use_3d_tensor_parallel", "False");
+    }
     if (degrees.context == 1)
       return;
     // These models repeat their KV heads for the Ulysses ranks.
     if (isMcore())
       heads.resize(1);
-    if (isMcore() && config.contextAlgorithm == "ulysses_cp" &&
-        tensor * degrees.context > model.heads)
+    if (isMcore() && job.contextAlgorithm == "ulysses_cp" && tensor * degrees.context > model.heads)
       stop("context_parallel",
-           "under ulysses_cp, " + config.spell("context_parallel", degrees.context) + " x " +
-               spellTensor() + " may not be more than " + config.spell("num_heads", model.heads));
-    int64_t ulysses = config.getHeadContext(degrees), cut = degrees.splitsSequence ? tensor : 1;
+           "under ulysses_cp, $context_parallel x $model_parallel may not be more than $num_heads");
+    int64_t ulysses = getHeadContext(), cut = degrees.splitsSequence ? tensor : 1;
     if (degrees.context % ulysses == 0)
       checkDivides("context_parallel",
-                   formatv("{0}, the ranks that split heads under {1}: {2} x {3}", tensor * ulysses,
-                           config.contextAlgorithm, spellTensor(), ulysses),
+                   formatv("{0}, the ranks that split heads under {1}: $model_parallel x {2}",
+                           tensor * ulysses, job.contextAlgorithm, ulysses),
                    tensor * ulysses, heads);
     checkDivides("context_parallel",
-                 config.spell("context_parallel", degrees.context) +
-                     (cut > 1 ? " x " + spellTensor() + ", as use_seq_parallel needs" : ""),
-                 degrees.context * cut, {getSequence()});
+                 cut > 1 ? "$context_parallel x $model_parallel, as use_seq_parallel needs"
+                         : "$context_parallel",
+                 degrees.context * cut, {"seq_length"});
   }
 
   void checkQuantization() {
@@ -184,31 +182,28 @@ private:
   }
 
   void checkExperts() {
-    std::string degree = config.spell("expert_parallel", degrees.expert);
     if (model.experts < 2) {
-      if (degrees.expert > 1 && isMcore())
-        add("ignored-setting", "expert_parallel", degree + " needs a model with experts",
-            [](Degrees &fixed) { fixed.expert = 1; });
-      else if (degrees.expert > 1)
-        warn("ignored-setting", "expert_parallel",
-             degree + " has no effect, since the model has no experts", "set expert_parallel: 1");
+      if (degrees.expert > 1)
+        add("ignored-setting", "expert_parallel", "$expert_parallel needs a model with experts",
+            set(&Degrees::expert, 1))
+            .message.severity = isMcore() ? Severity::Error : Severity::Warning;
       return;
     }
-    if (degrees.expert < config.leastExpertDegree)
+    if (degrees.expert < job.leastExpertDegree) {
       stop("expert_parallel", "alltoall_deredundency needs expert_parallel of at least " +
-                                  config.spell("npu_nums_per_device", config.leastExpertDegree))
-          .message.fix = "set moe_token_dispatcher_type: alltoall";
+                                  config.spell("npu_nums_per_device", job.leastExpertDegree));
+      offer("moe_token_dispatcher_type", "alltoall");
+    }
     size_t known = faults.size();
-    checkDivides("expert_parallel", degree, degrees.expert,
-                 {{"expert_num", model.experts, &Model::experts}});
-    bool spansTensor = model.keepsExpertsWhole || config.mode == Config::Mode::StandAlone;
+    checkDivides("expert_parallel", "$expert_parallel", degrees.expert, {"expert_num"});
+    bool spansTensor = model.keepsExpertsWhole || config.dealsExpertsOverTensor;
     if (faults.size() > known ||
         degrees.data * (spansTensor ? degrees.tensor : 1) % degrees.expert == 0)
       return;
     add("indivisible", "expert_parallel",
-        "experts are dealt out within " + config.spell("data_parallel", degrees.data) +
-            (spansTensor ? " x " + spellTensor() : "") + ", which is not divisible by " + degree);
-    note("data_parallel");
+        Twine("experts are dealt out within $data_parallel") +
+            (spansTensor ? " x $model_parallel" : "") +
+            ", which is not divisible by $expert_parallel");
   }
 
   /// As even as can be. The ends also hold the embedding and the loss, so they get extras last.
@@ -221,23 +216,20 @@ private:
   }
 
   void checkStages() {
-    int64_t layers = countStagedLayers(config), stages = degrees.pipeline;
+    int64_t layers = config.countStagedLayers(), stages = degrees.pipeline;
     int64_t chunks = stages * degrees.getChunks();
     if (stages == 1) {
       if (degrees.interleaves && degrees.chunks > 1 && layers % degrees.chunks != 0)
         stop("pp_interleave_num",
-             config.spell("pp_interleave_num", degrees.chunks) + " does not divide " +
-                 config.spell("num_layers", layers) + ", and there is no pipeline",
-             [](Degrees &fixed) { fixed.chunks = 1; });
+             "$pp_interleave_num does not divide " + config.spell("num_layers", layers) +
+                 ", and there is no pipeline",
+             set(&Degrees::chunks, 1));
       return;
     }
-    if (degrees.chunks > 1 && !degrees.interleaves) {
+    if (degrees.chunks > 1 && !degrees.interleaves)
       warn("ignored-setting", "pp_interleave_num",
-           config.spell("pp_interleave_num", degrees.chunks) +
-               " has no effect without pipeline_interleave",
-           "");
-      faults.back().repair = [](Degrees &fixed) { fixed.interleaves = true; };
-    }
+           "$pp_interleave_num has no effect without pipeline_interleave",
+           set(&Degrees::interleaves, true));
     Repair spread = [layers, isOld = config.hasOldStages](Degrees &fixed) {
       fixed.offset = {};
       fixed.stageMap.reset();
@@ -248,24 +240,21 @@ private:
     if (Degrees::StageMap used = degrees.getLayerStages();
         used.first > 0 || used.count + 1 < stages) {
       add("empty-stage", "stage_num",
-          formatv("the layers are on {0} from stage {1}, so others of {2} have nothing to do",
-                  countNoun(used.count, "stage"), used.first,
-                  config.spell("pipeline_stage", stages)),
+          formatv("the layers are on {0} from stage {1}, so others of $pipeline_stage have nothing "
+                  "to do",
+                  countNoun(used.count, "stage"), used.first),
           spread);
       return;
     }
-    std::string pipeline = config.spell("pipeline_stage", stages);
-    if (chunks > stages)
-      pipeline += " x " + config.spell("pp_interleave_num", degrees.chunks);
+    std::string pipeline =
+        chunks > stages ? "$pipeline_stage x $pp_interleave_num" : "$pipeline_stage";
     if (chunks > layers + (config.hasOldStages ? 1 : 0)) {
       add("empty-stage", stages > layers ? "pipeline_stage" : "pp_interleave_num",
           formatv("{0} is more than {1}, so {2} of the {3} get no layer", pipeline,
                   config.spell("num_layers", layers), chunks - layers,
-                  countNoun(chunks, chunks > stages ? "chunk" : "stage")));
-      if (stages <= layers)
-        faults.back().repair = [most = layers / stages](Degrees &fixed) { fixed.chunks = most; };
-      note("num_layers");
-      return;
+                  countNoun(chunks, chunks > stages ? "chunk" : "stage")),
+          stages <= layers ? set(&Degrees::chunks, layers / stages) : nullptr);
+      return note("num_layers");
     }
     if (int64_t used = degrees.getLayerStages().count; used < stages)
       pipeline = config.spell("stage_num", used);
@@ -273,27 +262,31 @@ private:
       checkChunks(spread);
   }
 
+  /// Why a table lacks a row for each chunk or an entry for each stage, or nothing.
+  static std::string findShapeFault(const Table &table, int64_t chunks, int64_t stages,
+                                    StringRef spelled) {
+    for (const std::vector<int64_t> &row : table.rows)
+      if (table.rank > 0 && std::ssize(row) != stages)
+        return formatv("has {0}, but needs one for each of {1}",
+                       countNoun(std::ssize(row), "entry", "entries"), spelled);
+    if (table.rank == 2 && std::ssize(table.rows) != chunks)
+      return formatv("has {0}, but each stage has {1}", countNoun(std::ssize(table.rows), "row"),
+                     countNoun(chunks, "chunk"));
+    return {};
+  }
+
   bool checkOffset(int64_t layers, const std::string &pipeline, const Repair &spread) {
     const Table &offset = degrees.offset;
     int64_t used = degrees.getLayerStages().count;
-    auto stages = static_cast<size_t>(used);
-    auto rows = static_cast<size_t>(degrees.getChunks());
     if (config.hasOldStages && offset.rank == 0)
       return true;
-    int64_t chunks = used * degrees.getChunks(), sum = 0;
-    for (const std::vector<int64_t> &row : offset.rows)
-      sum += sum_of(row);
-    auto isWrong = [&](auto &row) { return row.size() != stages; };
-    std::string text;
+    int64_t chunks = used * degrees.getChunks(), sum = offset.sum();
+    std::string text = findShapeFault(offset, degrees.getChunks(), used,
+                                      used < degrees.pipeline ? pipeline : "$pipeline_stage");
     if (config.hasOldStages)
       text = "offset must be one number for " + model.type;
-    else if (auto row = find_if(offset.rows, isWrong); offset.rank > 0 && row != offset.rows.end())
-      text = formatv("offset has {0}, but needs one for each of {1}",
-                     countNoun(row->size(), "entry", "entries"),
-                     config.spell(used < degrees.pipeline ? "stage_num" : "pipeline_stage", used));
-    else if (offset.rank == 2 && offset.rows.size() != rows)
-      text = formatv("offset has {0}, but each stage has {1}", countNoun(offset.rows.size(), "row"),
-                     countNoun(rows, "chunk"));
+    else if (!text.empty())
+      text = "offset " + text;
     else if (int64_t placed = layers - layers % chunks + sum; placed != layers)
       text =
           formatv("the stages hold {0} layers, but there are {1}: {2} gives {3} each, and offset "
@@ -302,14 +295,13 @@ private:
     else
       return true;
     add("layer-count", config.find("offset").isGiven ? "offset" : "num_layers", text, spread);
-    for (StringRef setting : {"num_layers", "pipeline_stage", "pp_interleave_num"})
-      note(setting);
+    note("num_layers");
     return false;
   }
 
   /// The first stage has the embedding and the last has the loss, so those two may lack layers.
   void checkChunks(const Repair &spread) {
-    std::vector<int64_t> counts = countChunkLayers(config, degrees), empty;
+    std::vector<int64_t> counts = config.countChunkLayers(degrees), empty;
     for (auto [chunk, count] : enumerate(counts))
       if (count < (chunk == 0 || chunk + 1 == counts.size() ? 0 : 1))
         empty.push_back(static_cast<int64_t>(chunk));
@@ -325,7 +317,7 @@ private:
 
   void checkFlashAttention() {
     StringRef user = degrees.context > 1                        ? "context_parallel"
-                     : !config.flashUsers.empty()               ? config.flashUsers.front()
+                     : !job.flashUsers.empty()                  ? job.flashUsers.front()
                      : degrees.sequenceChunks > 1 && !isMcore() ? "seq_split_num"
                                                                 : "";
     auto turnOn = [](Degrees &fixed) {
@@ -341,36 +333,32 @@ private:
   }
 
   void checkContext() {
-    if (degrees.context % config.getHeadContext(degrees) != 0) {
+    if (degrees.context % getHeadContext() != 0)
       add("indivisible", "ulysses_degree_in_cp",
-          config.spell("context_parallel", degrees.context) + " is not divisible by " +
+          "$context_parallel is not divisible by " +
               config.spell("ulysses_degree_in_cp", degrees.ulysses),
           [](Degrees &fixed) { fixed.ulysses = std::gcd(fixed.ulysses, fixed.context); });
-      note("context_parallel");
-    }
   }
 
   void checkSequenceParallel() {
-    auto turnOn = [](Degrees &fixed) { fixed.splitsSequence = true; };
+    auto turnOn = set(&Degrees::splitsSequence, true);
     if (!isTraining())
       return;
     if (degrees.splitsSequence) {
-      if (isMcore() && degrees.tensor == 1) {
+      if (isMcore() && degrees.tensor == 1)
         add("setting-conflict", "use_seq_parallel",
-            "use_seq_parallel needs model_parallel above 1 when use_legacy is False",
-            [](Degrees &fixed) { fixed.splitsSequence = false; });
-        note("model_parallel");
-      }
-    } else if (config.fineGrainInterleave > 1 && degrees.context == 1 && !isMcore()) {
+            "use_seq_parallel needs more than $model_parallel when use_legacy is False",
+            set(&Degrees::splitsSequence, false));
+    } else if (job.fineGrainInterleave > 1 && degrees.context == 1 && !isMcore()) {
       add("setting-conflict", "use_seq_parallel",
-          config.spell("fine_grain_interleave", config.fineGrainInterleave) +
+          config.spell("fine_grain_interleave", job.fineGrainInterleave) +
               " needs use_seq_parallel or context_parallel",
           turnOn);
       note("fine_grain_interleave");
     } else if (model.experts > 1 && degrees.tensor > 1) {
-      stop("use_seq_parallel", "a model with experts needs use_seq_parallel under " + spellTensor(),
+      stop("use_seq_parallel", "a model with experts needs use_seq_parallel under $model_parallel",
            turnOn);
-    } else if (config.tensorGrid) {
+    } else if (job.tensorGrid) {
       stop("use_seq_parallel", "use_3d_tensor_parallel needs use_seq_parallel", turnOn);
     }
   }
@@ -382,10 +370,10 @@ private:
     bool needsChunks = !scheduler.empty() && scheduler != "1f1b";
     if (hasSwitch && scheduler.empty())
       stop("pipeline_interleave", "pipeline_interleave needs a pipeline_scheduler beside it",
-           [](Degrees &fixed) { fixed.scheduler = "1f1b"; });
+           set(&Degrees::scheduler, "1f1b"));
     else if (needsChunks && !degrees.interleaves)
       stop("pipeline_scheduler", scheduler + " needs pipeline_interleave: True",
-           [](Degrees &fixed) { fixed.interleaves = true; });
+           set(&Degrees::interleaves, true));
     else if (!scheduler.empty() && !hasSwitch)
       stop("pipeline_scheduler", "pipeline_scheduler needs pipeline_interleave beside it",
            [](Degrees &fixed) {
@@ -396,20 +384,19 @@ private:
         !degrees.statesChunks && scheduler != "zero_bubble_v")
       stop("pipeline_interleave",
            "pipeline_interleave needs pp_interleave_num to be written out when use_legacy is False",
-           [](Degrees &fixed) { fixed.statesChunks = true; });
-    auto usePlain = [](Degrees &fixed) { fixed.scheduler = "1f1b"; };
+           set(&Degrees::statesChunks, true));
+    auto usePlain = set(&Degrees::scheduler, "1f1b");
     if (scheduler == "seqvpp" && degrees.sequenceChunks == 1)
       stop("pipeline_scheduler", "seqvpp needs seq_split_num above 1",
-           [](Degrees &fixed) { fixed.scheduler = "seqpipe"; });
+           set(&Degrees::scheduler, "seqpipe"));
     if (scheduler != "zero_bubble_v")
       return;
     if (degrees.pipeline == 1)
       stop("pipeline_scheduler", "zero_bubble_v needs a pipeline", usePlain);
     else if (degrees.chunks != 2)
       add("setting-conflict", "pipeline_scheduler", "zero_bubble_v needs two chunks in each stage",
-          2 * degrees.pipeline <= model.layers || !model.hasSizes
-              ? Repair([](Degrees &fixed) { fixed.chunks = 2; })
-              : usePlain);
+          2 * degrees.pipeline <= model.layers || !model.hasSizes ? set(&Degrees::chunks, 2)
+                                                                  : usePlain);
   }
 
   void checkMicroBatches() {
@@ -425,31 +412,26 @@ private:
       return;
     bool isV = degrees.scheduler == "zero_bubble_v";
     int64_t least = degrees.pipeline * (isV ? 2 : 1);
-    if (degrees.microBatches < least) {
+    if (degrees.microBatches < least)
       add("micro-batches", "micro_batch_num",
-          config.spell("micro_batch_num", degrees.microBatches) + " is less than " +
-              (isV ? "zero_bubble_v needs, twice " : "") +
-              config.spell("pipeline_stage", degrees.pipeline),
-          [least](Degrees &fixed) { fixed.microBatches = least; });
-      note("pipeline_stage");
-    }
+          Twine("$micro_batch_num is less than ") + (isV ? "zero_bubble_v needs, twice " : "") +
+              "$pipeline_stage",
+          set(&Degrees::microBatches, least));
   }
 
   void checkSequenceChunks() {
     if (degrees.sequenceChunks == 1 || !isTraining())
       return;
-    auto turnOff = [](Degrees &fixed) { fixed.sequenceChunks = 1; };
+    auto turnOff = set(&Degrees::sequenceChunks, 1);
     if (isMcore() && degrees.pipeline > 1)
       stop("seq_split_num", "seq_split_num must be 1 when use_legacy is False", turnOff);
-    else if (!isMcore() && !config.wholeSequenceUsers.empty())
-      stop("seq_split_num", "seq_split_num excludes " + config.wholeSequenceUsers.front(), turnOff);
+    else if (!isMcore() && !job.wholeSequenceUsers.empty())
+      stop("seq_split_num", "seq_split_num excludes " + job.wholeSequenceUsers.front(), turnOff);
     else if (degrees.pipeline > 1 && degrees.recompute != Table())
       // Without recomputation the job might no longer fit.
       stop("seq_split_num", "seq_split_num excludes recomputing whole layers", turnOff);
     else if (model.hasSizes && degrees.pipeline > 1 && model.sequence % degrees.sequenceChunks != 0)
-      add("indivisible", "seq_split_num",
-          config.spell("seq_length", model.sequence) + " is not divisible by " +
-              config.spell("seq_split_num", degrees.sequenceChunks),
+      add("indivisible", "seq_split_num", "$seq_length is not divisible by $seq_split_num",
           [sequence = model.sequence](Degrees &fixed) {
             while (sequence % fixed.sequenceChunks != 0)
               --fixed.sequenceChunks;
@@ -458,23 +440,14 @@ private:
 
   /// Why MindFormers cannot use this table of layers to recompute, or nothing.
   std::string findTableFault(const Table &table) const {
-    auto stages = static_cast<size_t>(degrees.pipeline);
-    auto chunks = static_cast<size_t>(degrees.interleaves ? degrees.chunks : 1);
-    if (table.rank == 0)
-      return {};
     if (degrees.swaps)
-      return table.rank == 1 ? "" : "must list layers under swap_config, but is a table";
+      return table.rank < 2 ? "" : "must list layers under swap_config, but is a table";
     if (table.rank == 1 && degrees.scheduler == "zero_bubble_v")
       return "needs a row for each chunk under zero_bubble_v";
-    if (table.rank == 2 && table.rows.size() != chunks)
-      return formatv("has {0}, but each stage has {1}", countNoun(table.rows.size(), "row"),
-                     countNoun(chunks, "chunk"));
-    for (const std::vector<int64_t> &row : table.rows)
-      if (table.rank == 1 ? row.size() > stages : row.size() != stages)
-        return formatv("has {0}, but needs one for each of {1}",
-                       countNoun(row.size(), "entry", "entries"),
-                       config.spell("pipeline_stage", degrees.pipeline));
-    return {};
+    if (table.rank == 1 && std::ssize(table.rows[0]) < degrees.pipeline)
+      return {};
+    return findShapeFault(table, degrees.interleaves ? degrees.chunks : 1, degrees.pipeline,
+                          "$pipeline_stage");
   }
 
   /// Keeps the count of each stage that is left, and gives new stages the last one's.
@@ -520,30 +493,24 @@ private:
           refitted.byPattern.assign(refitted.patterns.size(), {0, {{kEveryLayer}}});
         refitTable(refitted, fixed);
       }).message.severity = config.refusal;
-      note("pipeline_stage");
     }
   }
 
   void checkDevices() {
     if (degrees.countDevices() != devices) {
       std::vector<std::string> factors;
-      const Size all[] = {{"data_parallel", degrees.data},
-                          {"model_parallel", degrees.tensor},
-                          {"pipeline_stage", degrees.pipeline},
-                          {"context_parallel", degrees.context}};
       StringRef culprit = "data_parallel";
-      for (const Size &size : all) {
-        if (size.value > 1 || config.find(size.setting).isGiven || factors.empty())
-          factors.push_back(config.spell(size.setting, size.value));
-        if (blamed.contains(size.setting) || devices % size.value != 0)
-          culprit = size.setting;
+      for (StringRef degree :
+           {"data_parallel", "model_parallel", "pipeline_stage", "context_parallel"}) {
+        if (get(degree) > 1 || config.find(degree).isGiven || factors.empty())
+          factors.push_back("$" + degree.str());
+        if (blamed.contains(degree) || devices % get(degree) != 0)
+          culprit = degree;
       }
       add("world-size", culprit,
           formatv("{0} is {1}, but --devices is {2}", join(factors, " x "),
                   countNoun(degrees.countDevices(), "device"), devices));
-      for (const Size &size : all)
-        note(size.setting);
-    } else if (devices % 8 != 0 && 4 % devices != 0 && config.mode <= Config::Mode::Auto) {
+    } else if (job.roundDevices(devices) != devices && job.mode <= MindFormers::Mode::Auto) {
       StringRef odd = !isPowerOf2_64(degrees.tensor)     ? "model_parallel"
                       : !isPowerOf2_64(degrees.pipeline) ? "pipeline_stage"
                       : !isPowerOf2_64(degrees.context)  ? "context_parallel"
@@ -557,38 +524,57 @@ private:
   }
 
   void checkDataset() {
-    if (degrees.datasetSplit == 0 || !isTraining() || config.mode > Config::Mode::Auto)
+    if (degrees.datasetSplit == 0 || !isTraining() || job.mode > MindFormers::Mode::Auto)
       return;
-    if (degrees.datasetSplit != degrees.data) {
+    if (degrees.datasetSplit != degrees.data)
       stop("dataset_strategy",
-           formatv("dataset_strategy splits the batch {0} ways, but must follow {1}",
-                   degrees.datasetSplit, config.spell("data_parallel", degrees.data)),
+           formatv("dataset_strategy splits the batch {0} ways, but must follow $data_parallel",
+                   degrees.datasetSplit),
            [](Degrees &fixed) { fixed.datasetSplit = fixed.data; });
-      note("data_parallel");
-    }
-    if (config.datasetColumns && config.datasetColumns != config.datasetRanks.size()) {
+    if (job.datasetColumns && job.datasetColumns != job.datasetRanks.size()) {
       add("strategy-arity", "dataset_strategy",
           formatv("dataset_strategy has {0}, but input_columns has {1}",
-                  countNoun(config.datasetRanks.size(), "row"), config.datasetColumns))
+                  countNoun(job.datasetRanks.size(), "row"), job.datasetColumns))
           .message.fix = "write one row for each column";
       note("input_columns");
     }
   }
-
-  const Config &config;
-  const Model &model;
-  const Degrees &degrees;
-  int64_t devices;
-  const StringSet<> &excused;
-  std::vector<Fault> faults;
-  StringSet<> blamed;
 };
 
 } // namespace
 
-std::vector<Fault> findFaults(const Config &config, const Degrees &degrees, int64_t devices,
-                              const StringSet<> &excused) {
-  return RuleChecker(config, degrees, devices, excused).run();
+std::vector<Fault> MindFormers::findFaults(const Config &config, const Degrees &degrees,
+                                           int64_t devices, const StringSet<> &excused) const {
+  return RuleChecker{*this, config, degrees, devices, excused}.run();
 }
 
-} // namespace shardopt::config
+int64_t MindFormers::roundDevices(int64_t count) const {
+  return count > 4 ? (count + 7) / 8 * 8 : static_cast<int64_t>(PowerOf2Ceil(count));
+}
+
+void MindFormers::applyMode(Config &config, std::optional<int64_t> devices, MessageLog &log) const {
+  Degrees &degrees = config.degrees;
+  auto warn = [&](StringRef rule, StringRef setting, StringRef text, StringRef meant) {
+    config.offer(log.warning(rule, config.find(setting).position, text), setting, meant);
+  };
+  if (!usesParallel && devices.value_or(degrees.countDevices()) > 1)
+    warn("unchecked", "use_parallel",
+         "use_parallel is not True, so the verdict holds only if the job gets --use_parallel True",
+         "True");
+  if (mode == Mode::DataParallel || (!usesParallel && devices == 1)) {
+    if (usesParallel && degrees.countDevices() > degrees.data)
+      warn("ignored-setting", "parallel_mode",
+           "in this parallel_mode every device holds the whole model, and parallel_config has no "
+           "effect",
+           "1");
+    degrees.data = devices.value_or(degrees.countDevices());
+    degrees.tensor = degrees.pipeline = degrees.context = degrees.expert = 1;
+    degrees.splitsSequence = false;
+    degrees.datasetSplit = 0;
+  } else if (int64_t rest = degrees.countDevices() / degrees.data;
+             mode == Mode::Auto && devices && *devices % (rest * degrees.data) == 0) {
+    degrees.data = *devices / rest;
+  }
+}
+
+} // namespace shardopt::models

@@ -1,5 +1,5 @@
-#ifndef SHARDOPT_CONFIG_OPWRITER_H
-#define SHARDOPT_CONFIG_OPWRITER_H
+#ifndef SHARDOPT_MODELS_OPWRITER_H
+#define SHARDOPT_MODELS_OPWRITER_H
 
 // Writes linalg and tensor ops as text, which keeps this layer free of MLIR.
 
@@ -7,7 +7,7 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 using Shape = llvm::SmallVector<int64_t, 6>;
 
@@ -45,7 +45,7 @@ public:
           loops += letter;
       }
     bool sums = loops.size() > output.size();
-    Tensor init = sums ? fill(result.shape, "0.0") : emit("tensor.empty() : {0}", result);
+    Tensor init = sums ? makeZeros(result) : makeEmpty(result);
     terms.push_back(output);
     auto list = [](llvm::StringRef letters) {
       return llvm::join(llvm::map_range(letters, [](char c) { return std::string(1, c); }), ", ");
@@ -53,16 +53,17 @@ public:
     auto getMap = [&](llvm::StringRef term) {
       return "affine_map<(" + list(loops) + ") -> (" + list(term) + ")>";
     };
-    auto getKind = [&](char c) { return output.contains(c) ? "\"parallel\"" : "\"reduction\""; };
+    auto getKind = [&](char c) -> llvm::StringRef {
+      return output.contains(c) ? "\"parallel\"" : "\"reduction\"";
+    };
     std::string arguments, op = "linalg.generic {indexing_maps = [" +
                                 llvm::join(llvm::map_range(terms, getMap), ", ") +
                                 "], iterator_types = [";
-    for (char loop : loops)
-      op += (loop == loops.front() ? "" : ", ") + std::string(getKind(loop));
-    op += "]} " + (operands.empty() ? "" : "ins(" + listOperands(operands) + ") ") + "outs(" +
+    op += llvm::join(llvm::map_range(loops, getKind), ", ") + "]} " +
+          (operands.empty() ? "" : "ins(" + listOperands(operands) + ") ") + "outs(" +
           listOperands(init) + ") ";
-    if (std::string attributes = takeAttributes(); !attributes.empty())
-      op += "attrs = " + attributes;
+    if (!attributes.empty())
+      op += "attrs = " + takeAttributes();
     for (auto [index, operand] : llvm::enumerate(operands))
       arguments += llvm::formatv("%{0}: {1}, ", static_cast<char>('a' + index), operand.element);
     std::string region = body.str() + (sums ? "\n%s = arith.addf %o, %r : $\nlinalg.yield %s : $"
@@ -84,7 +85,7 @@ public:
   }
 
   Tensor softmax(const Tensor &x) {
-    Tensor init = emit("tensor.empty() : {0}", x);
+    Tensor init = makeEmpty(x);
     return define(llvm::formatv("linalg.softmax {0} dimension({1}) ins({2}) outs({3}) -> {4}",
                                 takeAttributes(), x.shape.size() - 1, listOperands(x),
                                 listOperands(init), x.getType()),
@@ -151,27 +152,24 @@ public:
   }
 
   std::string takeAttributes() {
-    std::string taken = std::exchange(attributes, {});
-    return taken.empty() ? "" : " {" + taken + "}";
+    return attributes.empty() ? "" : " {" + llvm::join(std::exchange(attributes, {}), ", ") + "}";
   }
 
   std::string text, location;
   /// For the next op that computes or reshapes a tensor.
-  std::string attributes;
+  std::vector<std::string> attributes;
   llvm::StringRef element;
 
 private:
-  Tensor emit(const char *format, const Tensor &result) {
-    return define(llvm::formatv(format, result.getType()), result);
+  Tensor makeEmpty(const Tensor &like) {
+    return define("tensor.empty() : " + like.getType(), like);
   }
 
-  Tensor fill(const Shape &shape, llvm::StringRef number) {
-    Tensor result{{}, shape, element};
-    Tensor empty = emit("tensor.empty() : {0}", result);
-    Tensor value = define(llvm::formatv("arith.constant {0} : {1}", number, element), result);
-    return define(llvm::formatv("linalg.fill ins({0} : {1}) outs({2}) -> {3}", value.name, element,
-                                listOperands(empty), result.getType()),
-                  result);
+  Tensor makeZeros(const Tensor &like) {
+    Tensor empty = makeEmpty(like), zero = define("arith.constant 0.0 : " + element.str(), like);
+    return define(llvm::formatv("linalg.fill ins({0} : {1}) outs({2}) -> {3}", zero.name, element,
+                                listOperands(empty), like.getType()),
+                  like);
   }
 
   /// A reassociation of `rank` dimensions, in which `count` from `first` on go together.
@@ -185,6 +183,6 @@ private:
   unsigned values = 0;
 };
 
-} // namespace shardopt::config
+} // namespace shardopt::models
 
-#endif // SHARDOPT_CONFIG_OPWRITER_H
+#endif // SHARDOPT_MODELS_OPWRITER_H

@@ -1,16 +1,16 @@
-#include "Config/Schema.h"
+#include "Models/Readers/MindFormers/Schema.h"
 
 #include "Support/Wording.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
-#include "llvm/Support/Format.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/SaveAndRestore.h"
+#include "llvm/Support/ScopedPrinter.h"
 
 using namespace llvm;
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 using Entry = Document::Entry;
 using Section = Document::Section;
@@ -127,6 +127,8 @@ Verdict judge(const Entry &entry, StringRef kind) {
             : to_float(node.text, real) ? spellFloat(real)
                                         : ""};
   }
+  if (kind == "real")
+    kind = "bfloat16|float16|float32|bf16|fp16|fp32";
   if (!kind.contains('|') && kind != "dtype")
     return StringSwitch<Verdict>(kind)
         .Case("text", {"text", node.isScalar()})
@@ -144,8 +146,7 @@ Verdict judge(const Entry &entry, StringRef kind) {
 } // namespace
 
 std::string spellFloat(double number) {
-  std::string text;
-  raw_string_ostream(text) << format("%.12g", number);
+  std::string text = to_string(format("%.12g", number));
   if (!StringRef(text).contains('.'))
     text.insert(std::min(text.find('e'), text.size()), ".0");
   return text;
@@ -168,10 +169,10 @@ void checkKind(Document &in, const Entry &entry, StringRef kind) {
     return;
   Verdict verdict = judge(entry, kind);
   if (!verdict.holds)
-    in.stop("bad-input", entry.locate(),
-            entry.key->text + " must be " + verdict.expected + ", but is " +
-                (entry.value->isQuoted ? "the text " : "") + entry.value->describe())
-        .fix = verdict.meant.empty() ? "" : "set " + entry.key->text + ": " + verdict.meant;
+    offerFix(in.log.add(in.config.refusal, "bad-input", entry.locate(),
+                        entry.key->text + " must be " + verdict.expected + ", but is " +
+                            (entry.value->isQuoted ? "the text " : "") + entry.value->describe()),
+             Change{entry.getSource(), verdict.meant});
 }
 
 void KeyList::refuseKey(Document &in, const Entry &entry, StringRef owner) const {
@@ -180,10 +181,10 @@ void KeyList::refuseKey(Document &in, const Entry &entry, StringRef owner) const
   StringRef home = findHome(entry.key->text);
   std::string slip = findSlip(entry.key->text, getKeys());
   in.stop("unknown-key", entry.locateKey(),
-          "MindFormers 1.8 refuses the key " + entry.key->describe() + " in " + owner)
-      .fix = !home.empty()   ? "move it into " + home.str()
-             : !slip.empty() ? "the nearest known key is '" + slip + "'"
-                             : "remove it";
+          "MindFormers 1.8 refuses the key " + entry.key->describe() + " in " + owner,
+          !home.empty()   ? "move it into " + home.str()
+          : !slip.empty() ? "the nearest known key is '" + slip + "'"
+                          : "remove it");
 }
 
 std::string findSlip(StringRef word, ArrayRef<std::string> names) {
@@ -206,10 +207,7 @@ bool checkStrayKey(Document &in, const Entry &entry, StringRef section) {
   StringRef home = findHome(entry.key->text);
   if (home.empty() || home == section || entry.value->isNull())
     return false;
-  in.log
-      .warning("ignored-setting", entry.locateKey(),
-               entry.key->text + " has no effect outside " + home)
-      .fix = "move it into " + home.str();
+  in.ignore(entry, entry.key->text + " has no effect outside " + home, "move it into " + home);
   return true;
 }
 
@@ -225,10 +223,8 @@ static void checkTopLevel(Document &in, const Section &top) {
         checkStrayKey(in, entry, "the top level"))
       continue;
     if (std::string slip = findSlip(entry.key->text, absent); !slip.empty())
-      in.log
-          .warning("ignored-setting", entry.locateKey(),
-                   "the key " + entry.key->describe() + " has no effect")
-          .fix = "the nearest known key is '" + slip + "'";
+      in.ignore(entry, "the key " + entry.key->describe() + " has no effect",
+                "the nearest known key is '" + slip + "'");
   }
   for (const Entry &entry : in.list(in.enter(top, "model")))
     checkStrayKey(in, entry, "model");
@@ -240,12 +236,12 @@ static void checkTopLevel(Document &in, const Section &top) {
       in.stop("bad-input", section.front().locateKey(), name + " needs a type");
 }
 
-void checkSections(Document &in, const Section &top) {
+void checkSections(Document &in, const Section &top, const MindFormers &job) {
   in.warnOfRepeats(top);
   checkTopLevel(in, top);
   for (const Closed &closed : kClosed) {
     // There it holds keys of the model.
-    if (closed.path == "moe_config" && in.config.model.family == Family::Mcore)
+    if (closed.path == "moe_config" && job.isMcore())
       continue;
     Section section = top;
     for (StringRef name : split(closed.path, '.'))
@@ -253,7 +249,7 @@ void checkSections(Document &in, const Section &top) {
     in.warnOfRepeats(section);
     KeyList known(closed.keys);
     // MindSpore sees this section only in a parallel job.
-    bool isUnused = closed.path.split('.').first == "parallel" && !in.config.usesParallel;
+    bool isUnused = closed.path.split('.').first == "parallel" && !job.usesParallel;
     SaveAndRestore refusal(in.config.refusal, isUnused ? Severity::Warning : in.config.refusal);
     for (const Entry &entry : in.list(section)) {
       if (known.contains(entry.key->text))
@@ -267,4 +263,4 @@ void checkSections(Document &in, const Section &top) {
       in.refuse(size, "-1 or at least 1");
 }
 
-} // namespace shardopt::config
+} // namespace shardopt::models

@@ -1,10 +1,9 @@
-#include "Config/Quantization.h"
+#include "Models/Check.h"
 
 #include "Plan/PlanMatcher.h"
 #include "Support/Divisors.h"
-#include "Support/Wording.h"
 
-#include "llvm/ADT/StringExtras.h"
+#include "llvm/ADT/DenseSet.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
@@ -13,58 +12,7 @@
 
 using namespace llvm;
 
-namespace shardopt::config {
-
-/// Reads `group_size`, or a block of [outputs, inputs].
-static void readBlock(Document &in, const Document::Section &section, Quantization &blocks) {
-  constexpr int64_t kMost = 1 << 16;
-  auto widen = [&](int64_t &size, int64_t more) {
-    size = std::min(std::lcm(size, std::clamp<int64_t>(more, 1, kMost)), kMost);
-  };
-  // A group of -1 is a whole row, whose one scale every device may copy.
-  if (int64_t group = 0; in.readCount(section, {"group_size", "q_group_size"}, group, -1, kMost))
-    widen(blocks.inputs, group);
-  if (Table block; in.readTable(section, {"weight_block_size", "block_structure"}, block)) {
-    widen(blocks.outputs, block.get(0, 0));
-    widen(blocks.inputs, block.get(0, 1));
-  }
-}
-
-void readQuantization(Document &in, const Document::Section &sizes) {
-  Document::Entry entry = in.read(sizes, {"quantization_config"});
-  if (!entry)
-    return;
-  Document::Section section = in.enter(sizes, "quantization_config");
-  Quantization &blocks = in.config.model.quantization;
-  blocks.method = StringRef(in.readText(section, {"quant_method"})).lower();
-  if (Document::Entry exempt =
-          in.find(section, {"modules_to_not_convert", "ignore", "ignored_layers"}))
-    for (const YamlNode &name : exempt.value->items)
-      blocks.exempt.push_back(name.text);
-  readBlock(in, section, blocks);
-
-  if (blocks.method == "awq" || blocks.method == "gptq") {
-    constexpr int64_t kUsualGroup = 128, kWordBits = 32;
-    int64_t bits = 4;
-    in.readCount(section, {"bits", "w_bit"}, bits, 1, kWordBits);
-    if (!in.config.find("group_size").isGiven)
-      blocks.inputs = kUsualGroup;
-    // Both pack their zero points along the outputs, and GPTQ its weights along the inputs.
-    blocks.outputs = kWordBits / std::gcd(kWordBits, bits);
-    if (blocks.method == "gptq")
-      blocks.inputs = std::lcm(blocks.inputs, blocks.outputs);
-  } else if (blocks.method == "compressed-tensors") {
-    Document::Section groups = in.enter(section, "config_groups");
-    for (const Document::Entry &group : in.list(groups))
-      if (group.value->isMap())
-        readBlock(in, in.enter(in.enter(groups, group.key->text), "weights"), blocks);
-  } else if (blocks.method != "fp8") {
-    in.log.warning(
-        "unchecked", entry.locateKey(),
-        "the quantization method '" + blocks.method +
-            "' is not known, so it was not checked whether splits keep its blocks whole");
-  }
-}
+namespace shardopt::models {
 
 static bool isQuantized(const Quantization &blocks, const Weight &weight) {
   return weight.shape.size() > 1 && weight.part > Part::Head && weight.part != Part::Router &&
@@ -89,10 +37,7 @@ std::optional<Message> findCutBlock(const Config &config, const Weight &weight,
     if (ways == 1 || size % ways != 0 || size / ways % block == 0)
       continue;
     auto blocksIn = [&](int64_t parts) {
-      std::string text;
-      raw_string_ostream(text) << format("%g", static_cast<double>(size) /
-                                                   static_cast<double>(block * parts));
-      return text;
+      return format("%g", static_cast<double>(size) / static_cast<double>(block * parts));
     };
     StringRef setting = !weight.isExpert() ? weight.setting : "moe_intermediate_size";
     Message message{Severity::Error, "indivisible", config.find(setting).position,
@@ -100,8 +45,7 @@ std::optional<Message> findCutBlock(const Config &config, const Weight &weight,
                             "ways, a device would hold {7}",
                             weight.name, size, isInput ? "inputs" : "outputs", blocks.method,
                             blocksIn(1), block, ways, blocksIn(ways))};
-    message.notes.push_back(
-        {config.find("quantization_config").position, "quantization_config is set here"});
+    config.note(message, "quantization_config");
     SmallVector<int64_t> legal = listDivisors(size % block ? 1 : std::gcd(size / block, ways));
     message.fix = legal.back() == 1 ? "leave this dimension whole"
                                     : formatv("split it only {0} ways", legal.back()).str();
@@ -117,9 +61,7 @@ void checkQuantizedPlan(const Config &config, const Plan &plan, MessageLog &log)
   const Model &model = config.model;
   if (!plan.mesh || model.quantization.inputs * model.quantization.outputs == 1)
     return;
-  std::vector<Weight> weights;
-  for (int64_t layer = 0; layer < model.layers; ++layer)
-    append_range(weights, listLayerWeights(model, layer));
+  std::vector<Weight> weights = listWeights(model);
   std::vector<PlanSubject> subjects;
   for (const Weight &weight : weights)
     subjects.push_back({weight.name, static_cast<unsigned>(weight.shape.size())});
@@ -141,4 +83,4 @@ void checkQuantizedPlan(const Config &config, const Plan &plan, MessageLog &log)
   }
 }
 
-} // namespace shardopt::config
+} // namespace shardopt::models

@@ -2,17 +2,16 @@
 // moves no data and has no weight (rotary positions, masks, dropout), and it routes tokens to
 // experts in turn, as a perfectly balanced router would.
 
-#include "Config/Graph.h"
+#include "Models/Graph.h"
 
-#include "Config/OpWriter.h"
-#include "Config/Rules.h"
-#include "Config/Weights.h"
+#include "Models/OpWriter.h"
+#include "Models/Weights.h"
 
 #include <map>
 
 using namespace llvm;
 
-namespace shardopt::config {
+namespace shardopt::models {
 namespace {
 
 using enum Part;
@@ -32,7 +31,7 @@ class GraphWriter {
 public:
   GraphWriter(const Config &config, int64_t batch)
       : config(config), model(config.model), degrees(config.degrees), batch(batch),
-        hasLayouts(!model.isHuggingFace()) {
+        hasLayouts(config.hasDegrees) {
     out.element = model.computeType;
     if (degrees.data > 1)
       data = {{"dp"}};
@@ -54,11 +53,8 @@ public:
              locate("data_parallel") + "\n";
     }
     text += writeMain();
-    for (int64_t layer : {int64_t{0}, model.denseLayers})
-      if (layer < model.layers &&
-          text.find("func.func private " + getCallee(layer)) == std::string::npos)
-        text += writeLayer(layer);
-    return text;
+    int64_t last = model.layers - 1;
+    return text + writeLayer(0) + (getCallee(last) == getCallee(0) ? "" : writeLayer(last));
   }
 
 private:
@@ -69,41 +65,37 @@ private:
 
   void at(StringRef setting) { out.location = locate(setting); }
 
-  static std::string spellAttribute(const LayoutSpec &layout) {
+  static std::string spellLayout(const LayoutSpec &layout) {
     return "#shard.layout<@mesh, " + layout.str() + ">";
   }
 
-  static std::string spellLayout(const LayoutSpec &layout) {
-    return "shard.layout = " + spellAttribute(layout);
-  }
-
-  static LayoutSpec makeLayout(ArrayRef<Cuts> dims, const Cuts &pending = {}) {
+  static std::string spellLayout(ArrayRef<Cuts> dims, const Cuts &pending = {}) {
     LayoutSpec layout;
     for (const Cuts &cuts : dims)
       layout.dims.emplace_back().cuts = cuts;
     layout.partial = pending;
-    return layout;
+    return spellLayout(layout);
   }
 
   /// These two annotate the next op.
   void layOut(ArrayRef<Cuts> dims, const Cuts &pending = {}) {
     if (hasLayouts)
-      annotate(spellLayout(makeLayout(dims, pending)));
+      out.attributes.push_back("shard.layout = " + spellLayout(dims, pending));
   }
   void place(int64_t stage) {
     if (degrees.pipeline > 1)
-      annotate("shard.stage = " + itostr(stage));
-  }
-  void annotate(const std::string &attribute) {
-    out.attributes += (out.attributes.empty() ? "" : ", ") + attribute;
+      out.attributes.push_back("shard.stage = " + itostr(stage));
   }
 
   Tensor constrain(const Tensor &x, ArrayRef<Cuts> dims) {
     if (!hasLayouts)
       return x;
-    return out.define("shard.constraint " + OpWriter::listOperands(x) + " to " +
-                          spellAttribute(makeLayout(dims)),
+    return out.define("shard.constraint " + OpWriter::listOperands(x) + " to " + spellLayout(dims),
                       x);
+  }
+
+  void addArgument(const Tensor &x, const std::string &attributes, StringRef setting) {
+    arguments.push_back(x.name + ": " + x.getType() + " {" + attributes + "} " + locate(setting));
   }
 
   /// Makes the weights arguments of the function that is being written.
@@ -116,12 +108,11 @@ private:
       if (stage) {
         attributes = "shard.name = " + quote(weight.name) + ", shard.parameter";
         if (hasLayouts)
-          attributes += ", " + spellLayout(getLayout(config, weight));
+          attributes += ", shard.layout = " + spellLayout(getLayout(config, weight));
         if (degrees.pipeline > 1)
           attributes += ", shard.stage = " + itostr(*stage);
       }
-      arguments.push_back(value.name + ": " + value.getType() + " {" + attributes + "} " +
-                          locate(weight.setting));
+      addArgument(value, attributes, weight.setting);
       weights[{weight.part, weight.isBias}] = {weight, value};
       declared.push_back(value);
     }
@@ -129,7 +120,7 @@ private:
   }
 
   /// The input of products that split their outputs. Left open, the solver might move the weights
-  /// instead, which MindFormers does not.
+  /// instead, which frameworks do not.
   Tensor gather(const Tensor &x) { return constrain(x, {data, context, {}}); }
 
   bool has(Part part, bool isBias = false) const { return weights.contains({part, isBias}); }
@@ -191,7 +182,7 @@ private:
 
   Heads projectHeads(const Tensor &x) {
     int64_t groups = model.kvHeads, each = model.heads / groups, size = model.headSize;
-    if (has(Qkv) && model.family != Family::HuggingFaceGpt2) {
+    if (has(Qkv) && model.style.groupsQkv) {
       Tensor all = out.expand(project(x, Qkv), 2, {groups, each + 2, size});
       auto take = [&](int64_t index) { return out.collapse(out.slice(all, 3, index, 1), 3, 2); };
       return {out.slice(all, 3, 0, each), take(each), take(each + 1)};
@@ -217,7 +208,8 @@ private:
   Heads projectLatentHeads(const Tensor &x) {
     int64_t size = model.headSize, rotary = model.rotarySize;
     Tensor query = has(QueryDown) ? normalise(project(x, QueryDown), QueryDownNorm) : x;
-    query = out.expand(project(query, Query), 2, {model.heads, 1, size + rotary});
+    query = out.expand(project(query, has(QueryUp) ? QueryUp : Query), 2,
+                       {model.heads, 1, size + rotary});
     Tensor latent = project(x, KvDown);
     Tensor both = project(normalise(out.slice(latent, 2, 0, model.kvRank), KvDownNorm), KvUp);
     both = out.expand(both, 2, {model.heads, size + model.valueSize});
@@ -344,7 +336,7 @@ private:
 
   std::string writeLayer(int64_t layer) {
     Tensor x{"%x", {batch, model.sequence, model.hidden}, model.computeType};
-    arguments.push_back("%x: " + x.getType() + " " + locate("hidden_size"));
+    addArgument(x, "", "hidden_size");
     declare(listLayerWeights(model, layer), std::nullopt);
     auto addResidual = [&](const Tensor &change) {
       at("hidden_size");
@@ -360,16 +352,6 @@ private:
     return finishFunction("private " + getCallee(layer), x, "");
   }
 
-  Tensor declareInput(StringRef name) {
-    Tensor input{"%" + name.str(), {batch, model.sequence}, "i32"};
-    std::string attributes = "shard.name = " + quote(name);
-    attributes += ", shard.batch_dim = 0" +
-                  (hasLayouts ? ", " + spellLayout(makeLayout({data, context})) : "");
-    arguments.push_back(input.name + ": " + input.getType() + " {" + attributes + "} " +
-                        locate("seq_length"));
-    return input;
-  }
-
   Tensor addPositions(const Tensor &x, Part part, int64_t stage) {
     if (!has(part))
       return x;
@@ -379,9 +361,12 @@ private:
   }
 
   std::string writeMain() {
-    std::vector<int64_t> counts = countChunkLayers(config, degrees);
-    int64_t last = static_cast<int64_t>(counts.size()) - 1;
-    Tensor tokens = declareInput("input_ids");
+    int64_t last = degrees.pipeline * degrees.getChunks() - 1;
+    Tensor tokens{"%input_ids", {batch, model.sequence}, "i32"};
+    addArgument(tokens,
+                "shard.name = \"input_ids\", shard.batch_dim = 0" +
+                    (hasLayouts ? ", shard.layout = " + spellLayout({data, context}) : ""),
+                "seq_length");
     for (const Weight &weight : listOuterWeights(model))
       declare(weight, weight.part <= Positions ? 0 : last);
     Tensor table = load(Embedding);
@@ -394,28 +379,23 @@ private:
                            {batch, model.sequence, model.hidden});
     x = addPositions(x, Positions, 0);
 
-    int64_t layer = 0;
-    for (auto [chunk, count] : enumerate(counts))
-      for (int64_t end = std::min(layer + count, model.layers); layer < end; ++layer) {
-        auto stage = static_cast<int64_t>(chunk);
-        if (layer + 1 == model.layers)
-          x = addPositions(x, TopQuery, stage);
-        std::vector<Tensor> operands = declare(listLayerWeights(model, layer), stage);
-        operands.insert(operands.begin(), x);
-        std::string list = OpWriter::listOperands(operands);
-        auto [names, types] = StringRef(list).split(" : ");
-        at("num_layers");
-        place(stage);
-        x = out.define(formatv("func.call {0}({1}){2} : ({3}) -> {4}", getCallee(layer), names,
-                               out.takeAttributes(), types, x.getType()),
-                       x);
-      }
+    for (auto [index, stage] : enumerate(config.listLayerChunks())) {
+      auto layer = static_cast<int64_t>(index);
+      if (layer + 1 == model.layers)
+        x = addPositions(x, TopQuery, stage);
+      std::vector<Tensor> operands = declare(listLayerWeights(model, layer), stage);
+      operands.insert(operands.begin(), x);
+      std::string list = OpWriter::listOperands(operands);
+      auto [names, types] = StringRef(list).split(" : ");
+      at("num_layers");
+      place(stage);
+      x = out.define(formatv("func.call {0}({1}){2} : ({3}) -> {4}", getCallee(layer), names,
+                             out.takeAttributes(), types, x.getType()),
+                     x);
+    }
 
     x = gather(normalise(x, FinalNorm));
-    Part head = has(Head) ? Head : Embedding;
-    Tensor matrix = weights.at({head, false}).second;
-    at("vocab_size");
-    matrix = out.convert(matrix);
+    Tensor matrix = load(has(Head) ? Head : Embedding);
     place(last);
     layOut({data, context, config.splitsVocabulary(degrees) ? tensor : Cuts()});
     Tensor logits = out.contract("bsh,vh", "bsv", x, matrix);
@@ -448,4 +428,4 @@ std::string writeGraph(const Config &config, int64_t batch) {
   return GraphWriter(config, batch).run();
 }
 
-} // namespace shardopt::config
+} // namespace shardopt::models

@@ -1,4 +1,4 @@
-#include "Config/Document.h"
+#include "Models/Readers/Document.h"
 
 #include "Support/Files.h"
 #include "Support/Wording.h"
@@ -6,11 +6,12 @@
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
 using namespace llvm;
 
-namespace shardopt::config {
+namespace shardopt::models {
 
 constexpr uint64_t kMaxConfigBytes = uint64_t{4} << 20;
 constexpr size_t kMaxFiles = 32;
@@ -18,6 +19,16 @@ constexpr size_t kMaxFiles = 32;
 /// The items of a list, or else the node itself.
 static ArrayRef<YamlNode> getItems(const YamlNode &node) {
   return node.isList() ? ArrayRef(node.items) : ArrayRef(node);
+}
+
+Source Document::Entry::getSource() const {
+  // A block list starts on the line below its key.
+  return {key->text, value->line != key->line ? locateKey() : locate(), true, path, value->text};
+}
+
+static Document::Entry getChild(const Document::Entry &map, const YamlNode &key,
+                                const YamlNode &value) {
+  return {&key, &value, map.file, map.key ? map.path + "." + key.text : key.text};
 }
 
 void Document::replaceKeys(ArrayRef<Entry> winners, ArrayRef<Entry> losers) {
@@ -34,13 +45,14 @@ void Document::replaceKeys(ArrayRef<Entry> winners, ArrayRef<Entry> losers) {
 }
 
 void Document::addMap(Section &section, const Entry &map) {
-  Section group = {map};
+  Section group;
+  group.push_back(map);
   for (auto [key, value] : zip(map.value->keys, map.value->items))
     if (key.text == "<<")
       for (const YamlNode &merged : getItems(value))
         if (merged.isMap()) {
           Section more;
-          addMap(more, {map.key, &merged, map.file});
+          addMap(more, {map.key, &merged, map.file, map.path});
           replaceKeys(group, more);
           group.append(more);
         }
@@ -54,7 +66,21 @@ Document::Section Document::parse(StringRef text, StringRef name) {
     return {};
   }
   File &file = files.emplace_back(File{name.str(), MemoryBuffer::getMemBufferCopy(text), {}});
+  bool isJson = name.ends_with_insensitive(".json");
+  for (auto [index, line] : enumerate(to_vector(split(isJson ? text : text.take_front(2), '\n'))))
+    if (line.ltrim().starts_with("//")) {
+      log.error("bad-input", {name.str(), static_cast<unsigned>(index) + 1, 1},
+                "JSON has no comments, so Python cannot read this file")
+          .fix = "remove the comment";
+      return {};
+    }
   std::optional<YamlNode> root = parseYaml(file.buffer->getBuffer(), name, log);
+  // YAML takes more than JSON, such as a comma before a brace. Python adds only these numbers.
+  if (root && isJson)
+    if (Error error =
+            json::parse(join(split(join(split(text, "Infinity"), "0"), "NaN"), "0")).takeError())
+      log.error("bad-input", start,
+                "this is not JSON, so Python cannot read it: " + toString(std::move(error)));
   if (root && !root->isMap())
     log.error("bad-input", start, "expected keys and values, but found " + root->describe());
   if (!root || !root->isMap())
@@ -108,7 +134,7 @@ Document::Section Document::open(StringRef path, const SourcePosition &from) {
 Document::Entry Document::findIn(const Entry &map, StringRef name) const {
   for (auto [key, value] : reverse(zip(map.value->keys, map.value->items)))
     if (key.text == name)
-      return hidden.contains(&key) ? Entry() : Entry{&key, &value, map.file};
+      return hidden.contains(&key) ? Entry() : getChild(map, key, value);
   return {};
 }
 
@@ -119,10 +145,21 @@ std::vector<Document::Entry> Document::list(const Section &section) const {
     size_t first = entries.size();
     for (auto [key, value] : reverse(zip(map.value->keys, map.value->items)))
       if (seen.insert(key.text).second && !hidden.contains(&key))
-        entries.push_back({&key, &value, map.file});
+        entries.push_back(getChild(map, key, value));
     std::reverse(entries.begin() + static_cast<ptrdiff_t>(first), entries.end());
   }
   return entries;
+}
+
+void Document::hide(const Section &section, StringRef key) {
+  for (const Entry &map : section)
+    if (Entry entry = findIn(map, key))
+      hidden.insert(entry.key);
+}
+
+bool Document::isNull(const Section &section, StringRef key) const {
+  return any_of(list(section),
+                [&](auto &entry) { return entry.key->text == key && entry.value->isNull(); });
 }
 
 static bool isNothing(const YamlNode &node) { return node.isNull() || node.text == "None"; }
@@ -137,6 +174,7 @@ Document::Entry Document::find(const Section &section, Names names) const {
 
 Document::Section Document::enter(const Section &section, StringRef key) {
   Section inner;
+  inner.prefix = section.prefix + key.str() + ".";
   for (const Entry &map : section) {
     Entry entry = findIn(map, key);
     if (!entry)
@@ -161,17 +199,18 @@ void Document::remember(Names names, const std::string &value) {
 Document::Entry Document::read(const Section &section, Names names) {
   remember(names, "");
   Entry entry = find(section, names);
-  if (entry) {
-    // A block list starts on the line below its key.
-    bool isBelow = entry.value->line != entry.key->line;
-    config.sources[names.front()] = {entry.key->text,
-                                     (isBelow ? entry.key : entry.value)->locate(entry.file), true};
-  } else if (!section.empty() && section.front().key) {
-    config.sources.try_emplace(
-        names.front(),
-        Source{names.front().str(), section.front().key->locate(section.front().file)});
-  }
+  Source absent = config.find(names.front());
+  absent.path = section.prefix + absent.key;
+  if (!section.empty() && section.front().key)
+    absent.position = section.front().locateKey();
+  if (entry || !absent.isGiven)
+    config.sources[names.front()] = entry ? entry.getSource() : absent;
   return entry;
+}
+
+void Document::conflict(StringRef setting, const Twine &text, const Twine &meant, StringRef rule) {
+  SourcePosition at = config.find(config.find(setting).isGiven ? setting : "model_type").position;
+  config.offer(log.add(config.refusal, rule, at, text), setting, meant);
 }
 
 void Document::refuse(const Entry &entry, const Twine &expected) {
@@ -221,9 +260,9 @@ bool Document::readFlag(const Section &section, Names names, bool &value) {
     refuse(entry, "True or False");
   // To Python any text is true, so a quoted False does the opposite of what it says.
   if (flag == false && entry.value->isQuoted && refused.insert(entry.key).second)
-    log.error("bad-input", entry.locate(),
-              entry.key->text + " is in quotes, so it is text and not False")
-        .fix = "set " + entry.key->text + ": False";
+    config.offer(log.error("bad-input", entry.locate(),
+                           entry.key->text + " is in quotes, so it is text and not False"),
+                 names.front(), "False");
   value = flag.value_or(value);
   remember(names, value ? "true" : "false");
   return flag.has_value();
@@ -282,16 +321,15 @@ std::string Document::readText(const Section &section, Names names) {
 
 void Document::warnOfRepeats(const Section &section) {
   for (const Entry &map : section) {
-    StringMap<const YamlNode *> seen;
-    for (auto [key, value] : zip(map.value->keys, map.value->items)) {
-      const YamlNode *earlier = std::exchange(seen[key.text], &value);
-      if (earlier && (earlier->text != value.text || !value.isScalar()) && !isLogFull())
-        log.warning("ignored-setting", earlier->locate(map.file),
-                    formatv("{0} is given again on line {1}, and only the last counts", key.text,
-                            key.line))
-            .fix = "remove it";
-    }
+    StringMap<Entry> seen;
+    for (auto [key, value] : zip(map.value->keys, map.value->items))
+      if (Entry earlier = std::exchange(seen[key.text], getChild(map, key, value));
+          earlier && (earlier.value->text != value.text || !value.isScalar()))
+        ignore(
+            earlier,
+            formatv("{0} is given again on line {1}, and only the last counts", key.text, key.line),
+            "remove it");
   }
 }
 
-} // namespace shardopt::config
+} // namespace shardopt::models

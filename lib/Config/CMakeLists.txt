@@ -1,1 +1,0 @@
-shardopt_library(ShardOptConfig NO_IR LINK ShardOptPlan UPSTREAM LLVMSupport)

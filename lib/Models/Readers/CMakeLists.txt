@@ -1,0 +1,1 @@
+shardopt_library(ShardOptReaders NO_IR LINK ShardOptModels)
