@@ -98,6 +98,8 @@ struct Model {
   int64_t denseLayers = 0;
   /// Experts are dealt out over the tensor-parallel ranks too, and are not split themselves.
   bool keepsExpertsWhole = false;
+  /// Experts have a gate even if the other feed-forward blocks have none.
+  bool gatesExperts = false;
 
   /// For latent attention. The rotary part of a head comes on top of `headSize`.
   int64_t queryRank = 0, kvRank = 0, rotarySize = 0, valueSize = 0;

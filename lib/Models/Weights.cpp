@@ -15,7 +15,7 @@ struct WeightLister {
   const Model &model;
   std::string prefix;
   const WeightStyle &style = model.style;
-  bool isFused = model.isGated && model.fusesGate, isShared = false;
+  bool isShared = false;
   std::vector<Weight> weights = {};
 
   std::vector<Weight> listOuter() {
@@ -44,7 +44,8 @@ struct WeightLister {
       return std::move(weights);
     }
     addLinear(Router, model.hidden, model.experts, Split::None, false, "expert_num");
-    if (model.isGated && !isFused)
+    bool isGated = model.isGated || model.gatesExperts, isFused = isGated && model.fusesGate;
+    if (isGated && !isFused)
       addExperts(ExpertGate, model.hidden, model.expertFfn);
     addExperts(isFused ? ExpertGateUp : ExpertUp, model.hidden,
                model.expertFfn * (isFused ? 2 : 1));
@@ -101,22 +102,23 @@ struct WeightLister {
   }
 
   void addLatentAttention() {
-    if (model.queryRank) {
-      addLinear(QueryDown, model.hidden, model.queryRank, Split::None, false, "q_lora_rank");
-      addNorm(QueryDownNorm, model.queryRank);
-    }
+    auto addLatent = [&](Part down, Part norm, int64_t rank, int64_t more, StringRef setting) {
+      addLinear(down, model.hidden, rank + more, Split::None, false, setting);
+      if (model.normalisesQk)
+        addNorm(norm, rank);
+    };
+    if (model.queryRank)
+      addLatent(QueryDown, QueryDownNorm, model.queryRank, 0, "q_lora_rank");
     addLinear(model.queryRank ? QueryUp : Query, model.queryRank ? model.queryRank : model.hidden,
               model.heads * (model.headSize + model.rotarySize), Split::Columns, false,
               "num_heads");
-    addLinear(KvDown, model.hidden, model.kvRank + model.rotarySize, Split::None, false,
-              "kv_lora_rank");
-    addNorm(KvDownNorm, model.kvRank);
+    addLatent(KvDown, KvDownNorm, model.kvRank, model.rotarySize, "kv_lora_rank");
     addLinear(KvUp, model.kvRank, model.heads * (model.headSize + model.valueSize), Split::Columns,
               false, "num_heads");
   }
 
   void addFeedForward(int64_t size, StringRef setting) {
-    bool isWhole = isShared && model.keepsExpertsWhole;
+    bool isWhole = isShared && model.keepsExpertsWhole, isFused = model.isGated && model.fusesGate;
     Split columns = isWhole ? Split::None : Split::Columns;
     if (model.isGated && !isFused)
       addLinear(Gate, model.hidden, size, columns, model.hasFfnBias, setting);

@@ -120,7 +120,7 @@ void applyType(Model &model, Family family) {
     model.hasNormBias = model.hasDropout = true;
   }
   model.fusesQkv = family == Family::Mcore || family == Family::HuggingFaceGpt2;
-  model.fusesGate = model.keepsExpertsWhole = family == Family::Mcore;
+  model.fusesGate = model.keepsExpertsWhole = model.gatesExperts = family == Family::Mcore;
   model.repeatsKvHeads = type.starts_with("ChatGLM");
   model.normalisesQk = type.starts_with("qwen3");
   model.routesBySigmoid = !type.starts_with("qwen3");

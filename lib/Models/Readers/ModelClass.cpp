@@ -27,10 +27,11 @@ constexpr StringLiteral kLegacyKeys =
     "compute_dtype=dtype param_init_type=dtype use_past";
 constexpr ModelClass::Row kLegacyClasses[] = {
     {"LlamaConfig",
-     "n_kv_heads=int? intermediate_size=int? multiple_of=int ffn_dim_multiplier=number? "
+     "n_kv_heads=int? intermediate_size=int? multiple_of=count ffn_dim_multiplier=number? "
      "max_position_embedding=int? theta=number rms_norm_eps=number layernorm_compute_type=dtype "
      "softmax_compute_type=dtype rotary_dtype=dtype residual_dtype=dtype? "
-     "embedding_init_type=dtype? qkv_has_bias qkv_concat attn_proj_has_bias tie_word_embeddings "
+     "embedding_init_type=dtype? qkv_has_bias=flag qkv_concat attn_proj_has_bias=flag "
+     "tie_word_embeddings "
      "use_flash_attention use_ring_attention use_attn_mask_compression "
      "use_eod_attn_mask_compression parallel_optimizer fine_grain_interleave=int? "
      "pp_interleave_num=int? offset=any pipeline_stage use_3d_tensor_parallel tp_x tp_y tp_z",
@@ -72,7 +73,8 @@ constexpr StringLiteral kMcoreKeys =
     "default_prefetch offset=any hidden_size=int seq_length=int vocab_size=int "
     "num_hidden_layers=int num_attention_heads=int num_key_value_heads=int? head_dim=int? "
     "intermediate_size=int? moe_intermediate_size=int? num_experts=int num_experts_per_tok=int "
-    "pp_interleave_num=int? max_position_embeddings=int rope_theta=number initializer_range=number "
+    "pp_interleave_num=int? max_position_embeddings=int? rope_theta=number "
+    "initializer_range=number "
     "hidden_dropout=float attention_dropout=float moe_aux_loss_coeff=number? "
     "position_embedding_type=rope|yarn|none|relative|learned_absolute|partial_rope "
     "normalization=RMSNorm|LayerNorm moe_router_score_function=softmax|sigmoid "
@@ -98,7 +100,7 @@ constexpr StringLiteral kMcoreKeys =
     "attn_reduce_scatter attn_allgather attn_allreduce ffn_reduce_scatter ffn_allgather "
     "ffn_allreduce use_alltoall dispatch_global_max_bs use_fused_mla "
     "compute_dtype=real params_dtype=real layernorm_compute_dtype=real rotary_dtype=real "
-    "router_dense_type=real softmax_compute_dtype=text";
+    "router_dense_type=real softmax_compute_dtype=text moe_token_drop_policy=any enable_sdrop=any";
 /// The names of one setting, of which a config may use one.
 constexpr StringLiteral kAliases =
     "pp_interleave_num|virtual_pipeline_model_parallel_size params_dtype|param_init_type "

@@ -151,6 +151,8 @@ struct ModelReader {
       model.hasOutputBias = model.hasFfnBias;
     model.hasQkvBias |= family == Family::Mcore && model.hasFfnBias;
     in.readFlag(sizes, {"attn_proj_has_bias"}, model.hasOutputBias);
+    // Only Mcore leaves latents without their norms unless it is asked.
+    model.normalisesQk |= model.kvRank && family != Family::Mcore;
     in.readFlag(sizes, {"qk_layernorm", "use_qk_norm"}, model.normalisesQk);
 
     if (family == Family::Llama)
@@ -199,7 +201,8 @@ struct ModelReader {
                  model.chosenExperts, 1, kMaxExperts);
     in.readCount(moe, {"moe_intermediate_size", "moe_ffn_hidden_size"}, model.expertFfn, 1,
                  4 * kMaxWidth);
-    if (model.expertFfn == 0) {
+    if (model.expertFfn == 0 ||
+        (family == Family::Mcore && in.isNull(moe, "moe_intermediate_size"))) {
       model.expertFfn = model.ffn;
       in.config.sources["moe_intermediate_size"] = in.config.find("intermediate_size");
     }

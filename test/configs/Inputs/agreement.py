@@ -33,6 +33,7 @@ HUGGING_FACE = [
     {"model_type": "qwen3", "head_dim": 128, "torch_dtype": "bfloat16"},
     {"model_type": "qwen3", "head_dim": 128, "dtype": "bfloat16"},
     {"model_type": "qwen3_moe", "num_experts": 8, "num_experts_per_tok": 2},
+    {"model_type": "deepseek_v3", "n_routed_experts": 16, "num_nextn_predict_layers": 0},
 ]
 
 parser = argparse.ArgumentParser()
@@ -81,7 +82,7 @@ def compare_model(name, messages, verdict):
     if stages := re.search(r"the stages hold (\[.*?\])", json.dumps(remark)):
         counts = json.loads(stages[1])
         ours["stages"] = counts if counts[-1] else counts[:-1]
-    if "--use_parallel" not in json.dumps(remark) and not ours.items() <= verdict.items():
+    if "--use_parallel" not in json.dumps(messages) and not ours.items() <= verdict.items():
         fail(name, "is", verdict, "and not", ours)
 
 
@@ -90,7 +91,7 @@ def judge_case(config, devices, is_built):
     verdict, messages = ask(path, devices), fixes.check(path, devices)
     if ("refusal" not in verdict) != is_built:
         fail(config, verdict)
-    elif messages[0]["severity"] != "error":
+    elif is_built and messages[0]["severity"] != "error":
         compare_model(config, messages, verdict)
 
 

@@ -18,7 +18,8 @@ HOMES = {
     "model": "arch.type",
     "model.model_config": "offset",
     "model.": "model_config.pipeline_stage",
-    "": "use_legacy",
+    "moe_config": "routing_policy",
+    "": "use_legacy use_parallel",
 }
 
 
@@ -111,6 +112,15 @@ def apply(config, devices, message, fix):
         else:
             assert fix == "remove it", fix
     return config, devices
+
+
+def apply_edits(config, message):
+    """The config after the edits that a message carries as data."""
+    config = copy.deepcopy(config)
+    for edit in message["edits"]:
+        assert edit["kind"] == "setting", edit
+        put(config, edit["subject"], parse_value(edit["after"]))
+    return config
 
 
 def list_fixed(config, devices, message):

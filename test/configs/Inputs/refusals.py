@@ -39,6 +39,23 @@ MOE = QWEN | {
     P + "use_seq_parallel": True,
     P + "expert_parallel": 2,
 }
+DEEPSEEK = COMMON | {
+    "use_legacy": False,
+    M + "model_type": "deepseek_v3",
+    M + "architectures": ["DeepseekV3ForCausalLM"],
+    M + "num_hidden_layers": 4,
+    M + "num_attention_heads": 8,
+    M + "num_nextn_predict_layers": 0,
+    M + "multi_latent_attention": True,
+    M + "n_routed_experts": 16,
+    M + "moe_intermediate_size": 64,
+    M + "moe_grouped_gemm": True,
+    P + "use_seq_parallel": True,
+}
+SWAP = {
+    "swap_config.swap": True,
+    "swap_config.layer_swap": [{"backward_prefetch": 1, "layers": [0]}],
+}
 STAGES = {P + "data_parallel": 2, P + "pipeline_stage": 2, P + "micro_batch_num": 4}
 CHUNKS, FLASH = {M + "pp_interleave_num": 2}, {M + "use_flash_attention": True}
 CONTEXT = {P + "data_parallel": 2, P + "context_parallel": 2}
@@ -62,7 +79,7 @@ REFUSED = {
         LLAMA | {P + "auto_parallel": False},
         LLAMA | {P + "enable_parallel_optimizer": True},
         LLAMA | {"runner_config.gradient_accumulation_step": 4},
-        LLAMA | {"moe_config.num_experts": 4},
+        LLAMA | {"moe_config.num_experts": 4, "moe_config.routing_policy": "TopkRouterV2"},
         LLAMA | {"parallel.enable_all_to_all": True},
         LLAMA | {"model.arch.name": "llama"},
         QWEN | {M + "hidden_ac": "silu"},
@@ -74,20 +91,21 @@ REFUSED = {
         LLAMA | {R + "mp_comm_recompute": 1},
         LLAMA | {P + "model_parallel": "2"},
         LLAMA | {P + "context_parallel_algo": "hybird_cp"},
-        LLAMA | {M + "type": "LLamaConfig"},
+        LLAMA | {M + "type": "LLamaConfig", "train_dataset.data_loader.type": "MindDataset"},
         LLAMA | {"model.arch.type": "LlamaForCausalLm"},
         LLAMA | schedule("1F1B"),
         QWEN | {M + "attention_dropout": 0},
         QWEN | {M + "hidden_act": "siglu"},
         QWEN | {M + "architectures": ["Qwen3ForCasualLM"]},
         LLAMA | {M + "pipeline_stage": 1},
+        LLAMA | {M + "qkv_has_bias": "False"},
+        LLAMA | {M + "attn_proj_has_bias": 1},
     ],
     "unsupported": [QWEN | {M + "model_type": "qwen_3"}],
     "model-sizes": [
         LLAMA | {M + "hidden_size": 130},
         LLAMA | {M + "num_heads": 6},
         LLAMA | {M + "n_kv_heads": 3},
-        MOE | {M + "num_experts_per_tok": 9},
     ],
     "setting-conflict": [
         LLAMA | {"parallel.auto_pipeline": True},
@@ -108,6 +126,10 @@ REFUSED = {
         LLAMA | {M + "use_attn_mask_compression": True},
         LLAMA | {M + "fine_grain_interleave": 2},
         LLAMA | EXPERTS,
+        LLAMA | {"moe_config.expert_num": 4, P + "use_seq_parallel": True},
+        LLAMA | FLASH | {M + "use_eod_attn_mask_compression": True},
+        QWEN | {M + "use_attn_mask_compression": True},
+        DEEPSEEK | {M + "first_k_dense_replace": 5},
         LLAMA | {"moe_config.num_experts_chosen": 2},
         LLAMA | {SCHEDULE: {}},
         LLAMA | {SCHEDULE: schedule("1f1b")[SCHEDULE], M + "pp_interleave_num": 3},
@@ -142,7 +164,6 @@ REFUSED = {
         MOE | {P + "use_seq_parallel": False},
         MOE | {M + "moe_token_dispatcher_type": "allgather"},
         QWEN | {M + "bias_swiglu_fusion": True},
-        QWEN | {M + "fp16_lm_cross_entropy": True},
         QWEN | {M + "mtp_depth": 2},
         QWEN | {M + "moe_router_enable_expert_bias": True},
         QWEN | {M + "topk_group": 2},
@@ -155,6 +176,9 @@ REFUSED = {
         LLAMA | STAGES | {R + "select_recompute": {"add": [1, 1, 1]}},
         LLAMA | schedule("1f1b") | CHUNKS | {R + "recompute": [[1, 1]]},
         QWEN | schedule("zero_bubble_v") | CHUNKS | {R + "recompute": [1, 1]},
+        LLAMA | SWAP | {R + "recompute": [[1], [1]]},
+        LLAMA | SWAP | {R + "select_recompute": ["add"]},
+        LLAMA | SWAP | {R + "select_recompute": {"add": True, "mul": False, "cast": [1]}},
     ],
     "empty-stage": [LLAMA | schedule("1f1b") | {M + "pp_interleave_num": 3}],
     "indivisible": [
@@ -172,7 +196,8 @@ REFUSED = {
 # MindFormers builds these, but not as they were meant, or fails only when it compiles.
 BUILT = {
     "setting-conflict": [LLAMA | {"parallel.full_batch": False}],
-    "bad-input": [LLAMA | {M + "qkv_has_bias": "False"}],
+    "bad-input": [LLAMA | {M + "qkv_concat": "False"}],
+    "model-sizes": [MOE | {M + "num_experts_per_tok": 9}],
     "strategy-arity": [
         LLAMA | {"parallel.dataset_strategy": [[4, 1]], "train_dataset.input_columns": ["a", "b"]}
     ],
@@ -182,10 +207,16 @@ BUILT = {
 }
 # These get a warning, and MindFormers builds them.
 WARNED = {
+    "unchecked": [LLAMA | {"use_parallel": False}],
     "indivisible": [LLAMA | {M + "vocab_size": 255}],
     "ignored-setting": [
         LLAMA | {P + "expert_parallel": 2},
-        LLAMA | {M + "expert_num": 4, P + "use_seq_parallel": True},
+        LLAMA
+        | {
+            M + "expert_num": 4,
+            P + "use_seq_parallel": True,
+            "moe_config.routing_policy": "TopkRouterV2",
+        },
         LLAMA | {"parallel.parallel_mode": 0},
         LLAMA | {M + "n_kv_head": 4},
         LLAMA | {M + "num_key_value_heads": 2},
@@ -210,6 +241,27 @@ CLEAN = [
     QWEN | {M + "intermediate_size": None, M + "head_dim": None},
     MOE,
     MOE | {M + "n_shared_experts": 1},
+    MOE | {M + "gated_linear_unit": False},
+    DEEPSEEK | {M + "qk_layernorm": True},
+    MOE | {M + "moe_intermediate_size": None},
+    QWEN | {M + "fp16_lm_cross_entropy": True, M + "max_position_embeddings": None},
+]
+# MindFormers refuses these, and nothing tells which value was meant.
+UNFIXED = [
+    LLAMA | {M + "multiple_of": 0},
+    MOE | {M + "moe_token_drop_policy": None},
+    QWEN | {M + "max_position_embeddings": None, M + "position_embedding_type": "yarn"},
+    *(
+        LLAMA | {"parallel." + key: None}
+        for key in (
+            "enable_parallel_optimizer",
+            "enable_alltoall",
+            "loss_repeated_mean",
+            "sharding_propagation",
+            "force_fp32_communication",
+            "optimizer_weight_shard_aggregated_save",
+        )
+    ),
 ]
 
 
@@ -223,6 +275,9 @@ def list_cases():
     for settings in CLEAN:
         assert not find_faults(fixes.make(settings), 8), settings
         yield fixes.make(settings), 8, True
+    for settings in UNFIXED:
+        assert [f["severity"] for f in find_faults(fixes.make(settings), 8)] == ["error"], settings
+        yield fixes.make(settings), 8, False
     for table in REFUSED, BUILT, WARNED, RETIRED:
         for rule, settings in ((name, each) for name in table for each in table[name]):
             config = fixes.make(settings)
@@ -232,6 +287,8 @@ def list_cases():
             yield config, 8, table in (BUILT, WARNED)
             results = list(fixes.list_fixed(config, 8, faults[0]))
             assert results, faults
+            if "set " in results[0][0]:
+                assert fixes.apply_edits(config, faults[0]) == results[0][1], faults
             for fix, fixed, devices in results:
                 assert not find_faults(fixed, devices), (settings, fix, find_faults(fixed, devices))
                 yield fixed, devices, True

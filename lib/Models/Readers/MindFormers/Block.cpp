@@ -112,6 +112,8 @@ static Header describeMcore(const Config &config, const YamlNode &json) {
     addKey(header.model, "architectures", ModelClass::findTrainedClass(model.type));
   if (model.experts > 1)
     addKey(header.model, "moe_grouped_gemm", "True");
+  if (model.kvRank)
+    addKey(header.model, "qk_layernorm", "True");
   if (model.chosenExperts == 1)
     addKey(header.model, "moe_router_pre_softmax", "True");
   return header;

@@ -58,6 +58,10 @@ struct FeatureReader {
       job.expertTensor = getCount({"expert_model_parallel"}, 0);
       if (in.isOn(all, {"use_gmm"}))
         job.wholeSequenceUsers.emplace_back("use_gmm");
+      else if (in.readText(moe, {"routing_policy"}) != "TopkRouterV2" &&
+               model.type == "LlamaConfig" && config.task == Config::Task::Train)
+        in.conflict("routing_policy", "these experts need routing_policy: TopkRouterV2",
+                    "TopkRouterV2");
     } else if (int64_t chosen = 1;
                in.readCount(moe, {"num_experts_chosen"}, chosen) && chosen > 1 && model.hasSizes) {
       in.conflict("num_experts_chosen", "a model without experts cannot choose several", "1");
@@ -87,8 +91,10 @@ struct FeatureReader {
                   findSlip(activation, known), "bad-input");
     if (in.isOn(all, {"bias_swiglu_fusion"}) && activation != "swiglu")
       in.conflict("bias_swiglu_fusion", "bias_swiglu_fusion needs hidden_act: swiglu", "False");
-    if (in.isOn(all, {"fp16_lm_cross_entropy"}))
-      in.conflict("fp16_lm_cross_entropy", "fp16_lm_cross_entropy is not implemented", "False");
+    if (in.isNull(sizes, "max_position_embeddings") &&
+        (in.find(sizes, {"rope_scaling"}) ||
+         !is_contained({"", "rope"}, in.readText(sizes, {"position_embedding_type"}))))
+      in.conflict("position_embedding_type", "these positions need max_position_embeddings", "");
     if (getCount({"mtp_depth", "num_nextn_predict_layers", "mtp_num_layers"}, 0) > 1)
       in.conflict("mtp_depth", "there may be only one layer for multi-token prediction", "1");
     if (in.isOn(all, {"moe_router_enable_expert_bias"}, model.hasRouterBias) && !isSigmoid())

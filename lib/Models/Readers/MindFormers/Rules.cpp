@@ -4,6 +4,7 @@
 #include "Support/Divisors.h"
 #include "Support/Wording.h"
 
+#include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -456,10 +457,6 @@ struct RuleChecker {
       refitTable(inner, degrees);
     if (table.rank == 0)
       return;
-    if (degrees.swaps) {
-      table = table.rank == 1 ? table : Table{0, {{kEveryLayer}}};
-      return;
-    }
     std::vector<int64_t> totals;
     for (const std::vector<int64_t> &row : table.rows) {
       totals.resize(std::max(totals.size(), row.size()));
@@ -476,6 +473,17 @@ struct RuleChecker {
         first -= (second /= 2);
   }
 
+  /// Under swapping, each op needs a list of layers, and a table becomes every layer.
+  static void listLayers(Table &table, int64_t layers) {
+    table.byPattern.resize(table.patterns.size(), {0, {{kEveryLayer}}});
+    auto all = to_vector(seq(layers));
+    for (Table &inner : table.byPattern)
+      if (inner.rank != 1)
+        inner = {1, {{all.begin(), inner.sum() ? all.end() : all.begin()}}};
+    if (table.rank == 2)
+      table = {0, {{kEveryLayer}}};
+  }
+
   void checkRecompute() {
     for (auto [setting, member] : kRecomputeTables) {
       const Table &table = degrees.*member;
@@ -483,16 +491,16 @@ struct RuleChecker {
       for (auto [pattern, inner] : zip(table.patterns, table.byPattern))
         if (std::string fault = findTableFault(inner); text.empty() && !fault.empty())
           text = "for '" + pattern + "' " + fault;
-      if (text.empty() && degrees.swaps && !table.patterns.empty() && table.byPattern.empty())
-        text = "must give the layers of each op under swap_config";
+      if (degrees.swaps && count_if(table.byPattern, [](auto &inner) { return inner.rank == 1; }) <
+                               std::ssize(table.patterns))
+        text = "must list the layers of each op under swap_config";
       if (text.empty())
         continue;
-      add("layer-count", setting, setting + " " + text, [member](Degrees &fixed) {
-        Table &refitted = fixed.*member;
-        if (fixed.swaps && refitted.byPattern.empty())
-          refitted.byPattern.assign(refitted.patterns.size(), {0, {{kEveryLayer}}});
-        refitTable(refitted, fixed);
-      }).message.severity = config.refusal;
+      add("layer-count", setting, setting + " " + text,
+          [member, layers = model.layers](Degrees &fixed) {
+            fixed.swaps ? listLayers(fixed.*member, layers) : refitTable(fixed.*member, fixed);
+          })
+          .message.severity = config.refusal;
     }
   }
 

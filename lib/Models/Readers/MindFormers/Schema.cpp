@@ -37,16 +37,16 @@ constexpr Closed kClosed[] = {
     {"parallel",
      "parallel_mode=0|1|2|3|DATA_PARALLEL|SEMI_AUTO_PARALLEL|AUTO_PARALLEL|HYBRID_PARALLEL|"
      "STAND_ALONE|MANUAL_PARALLEL full_batch=flag? dataset_strategy=any "
-     "enable_parallel_optimizer=flag? parallel_optimizer_config=map pipeline_config=map "
-     "enable_alltoall=flag? gradients_mean=flag? loss_repeated_mean=flag? gradient_fp32_sync=flag? "
+     "enable_parallel_optimizer=flag parallel_optimizer_config=map pipeline_config=map "
+     "enable_alltoall=flag gradients_mean=flag? loss_repeated_mean=flag gradient_fp32_sync=flag? "
      "search_mode=sharding_propagation|recursive_programming|dynamic_programming "
-     "auto_parallel_search_mode sharding_propagation=flag? auto_pipeline "
+     "auto_parallel_search_mode sharding_propagation=flag auto_pipeline "
      "strategy_ckpt_save_file strategy_ckpt_load_file=text strategy_ckpt_config=map? "
      "group_ckpt_save_file=text device_num global_rank=int parameter_broadcast=flag? "
-     "comm_fusion=map all_reduce_fusion_config=list force_fp32_communication=flag? "
+     "comm_fusion=map all_reduce_fusion_config=list force_fp32_communication=flag "
      "pipeline_stages pipeline_segments=count pipeline_result_broadcast=flag "
      "grad_accumulation_step=count communi_parallel_mode=text optimizer_weight_shard_size=int "
-     "optimizer_weight_shard_aggregated_save=flag? dump_local_norm dump_local_norm_path "
+     "optimizer_weight_shard_aggregated_save=flag dump_local_norm dump_local_norm_path "
      "dump_device_local_norm"},
     {"parallel.parallel_optimizer_config",
      "gradient_accumulation_shard=flag parallel_optimizer_threshold=int "
