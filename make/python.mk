@@ -9,7 +9,7 @@ python: python-tools
 	@$(MAKE) --no-print-directory build
 
 # Opt-in: each installs a framework, or compiles the project again.
-.PHONY: test-mindspore test-mindformers test-torch wheel test-wheel
+.PHONY: test-mindspore test-mindformers test-torch record-llama wheel test-wheel
 
 test-mindspore: python
 	@scripts/venv.sh build/venv-mindspore pytest mindspore==2.10.0 'numpy<2'
@@ -27,6 +27,12 @@ test-mindformers: python
 test-torch: python
 	@scripts/venv.sh build/venv-torch pytest torch torch-mlir ml_dtypes transformers
 	build/venv-torch/bin/python -m pytest -q test/python/test_torch.py
+
+# Exports the model that test/lower/llama.test runs.
+record-llama: python
+	@scripts/venv.sh build/venv-torch torch torch-mlir ml_dtypes transformers
+	PYTHONPATH=build/python build/venv-torch/bin/python test/lower/Inputs/export_llama.py \
+	  test/lower/Inputs/llama.mlir
 
 wheel: python-tools
 	rm -f dist/shardopt-*.whl
