@@ -8,7 +8,6 @@ those strategies in, and compiles the result. It needs MindSpore, and shard-opt 
 
 import ast
 import json
-import re
 import subprocess
 import sys
 import tempfile
@@ -21,15 +20,20 @@ from score import Record, read_cases, verify
 CASE_FIELDS = ("id", "devices", "rank", "family", "inputs", "ops")
 
 
+def sets_strategy(edit: Record) -> bool:
+    return bool(edit["subject"].startswith("self.op") and edit.get("after"))
+
+
 def list_repaired(folder: Path) -> Iterator[Record]:
     for case, dump in read_cases(folder):
         if case["verdict"] != "reject":
             continue
         errors = [finding for finding in verify(case, dump)[1] if finding["severity"] == "error"]
-        edits = [re.match(r"self\.op(\d+)\.shard(\([-\d(), ]*\))", e["fix"] or "") for e in errors]
+        edits = [next(filter(sets_strategy, error.get("edits", ())), None) for error in errors]
         if edits and all(edits):
             for edit in filter(None, edits):
-                case["ops"][int(edit[1])]["strategy"] = ast.literal_eval(edit[2])
+                op = case["ops"][int(edit["subject"].removeprefix("self.op"))]
+                op["strategy"] = ast.literal_eval(edit["after"])
             yield {field: case[field] for field in CASE_FIELDS}
 
 

@@ -116,10 +116,12 @@ OwningOpRef<ModuleOp> loadModule(const std::shared_ptr<llvm::SourceMgr> &sources
                                  MLIRContext *context) {
   const llvm::MemoryBuffer &buffer = *sources->getMemoryBuffer(sources->getMainFileID());
   StringRef text = buffer.getBuffer();
-  auto refuse = [&](size_t offset, const Twine &message) {
+  auto locate = [&](size_t offset) -> Location {
     auto [line, column] = sources->getLineAndColumn(SMLoc::getFromPointer(text.data() + offset));
-    Location location = FileLineColLoc::get(context, buffer.getBufferIdentifier(), line, column);
-    (void)Finding::error("bad-input", location, message).emit();
+    return FileLineColLoc::get(context, buffer.getBufferIdentifier(), line, column);
+  };
+  auto refuse = [&](size_t offset, const Twine &message) {
+    (void)Finding::error("bad-input", locate(offset), message).emit();
     return nullptr;
   };
   if (isMindSporeDump(text))
@@ -142,8 +144,8 @@ OwningOpRef<ModuleOp> loadModule(const std::shared_ptr<llvm::SourceMgr> &sources
     if (auto deep = findDeepNesting(text))
       return refuse(deep->first, deep->second);
   }
-  if (auto refusal = prepareToParse(text, isText, context))
-    return refuse(refusal->first, refusal->second);
+  if (failed(prepareToParse(text, isText, context, locate)))
+    return nullptr;
   OwningOpRef<ModuleOp> module = parseSourceFile<ModuleOp>(sources, ParserConfig(context));
   if (module && isText)
     keepArgumentNames(*module, *sources);

@@ -1,5 +1,6 @@
 #include "Frameworks/Frameworks.h"
 
+#include "Diagnostics/Finding.h"
 #include "Diagnostics/SourceFrames.h"
 #include "Frameworks/MindSpore/Dialect.h"
 #include "Frameworks/MindSpore/Target.h"
@@ -37,16 +38,19 @@ void registerFrameworks(DialectRegistry &registry) {
   registry.insert<ms::MindSporeDialect, TMTensorDialect>();
 }
 
-std::optional<std::pair<size_t, std::string>> prepareToParse(StringRef contents, bool isText,
-                                                             MLIRContext *context) {
+LogicalResult prepareToParse(StringRef contents, bool isText, MLIRContext *context,
+                             function_ref<Location(size_t)> locate) {
   if (std::optional<size_t> pretty = isText ? findPrettyStableHLO(contents) : std::nullopt)
-    return {{*pretty, "this StableHLO is in pretty form, and only the generic form can be "
-                      "read; convert it with: python -m shardopt.jax FILE > generic.mlir"}};
+    return Finding::error("bad-input", locate(*pretty),
+                          "this StableHLO is in pretty form, and only the generic form can be "
+                          "read; convert it with: python -m shardopt.jax FILE > generic.mlir")
+        .withEdit({"form", locate(*pretty), "StableHLO", "pretty", "generic"})
+        .emit();
   if (mentionsStableHLO(contents, isText)) {
     context->allowUnregisteredDialects();
     hlo::loadOpaqueDialects(context);
   }
-  return std::nullopt;
+  return success();
 }
 
 LogicalResult importAnnotations(ModuleOp module) {

@@ -11,10 +11,11 @@ namespace shardopt {
 /// Adds the frameworks' dialects to `registry`. The first call also adds their rules and targets.
 void registerFrameworks(mlir::DialectRegistry &registry);
 
-/// Prepares `context` to parse MLIR that has a framework's ops. Returns the offset of what cannot
-/// be parsed, and why.
-std::optional<std::pair<size_t, std::string>> prepareToParse(llvm::StringRef contents, bool isText,
-                                                             mlir::MLIRContext *context);
+/// Prepares `context` to parse MLIR that has a framework's ops. What cannot be parsed is
+/// reported at the place that `locate` gives its offset.
+mlir::LogicalResult prepareToParse(llvm::StringRef contents, bool isText,
+                                   mlir::MLIRContext *context,
+                                   llvm::function_ref<mlir::Location(size_t)> locate);
 
 /// Turns each framework's own shardings into annotations. Doing so again changes nothing.
 mlir::LogicalResult importAnnotations(mlir::ModuleOp module);

@@ -57,7 +57,7 @@ def process(source: Source, **options: object) -> Result:
 
 def _convert_pretty_form(source: str | os.PathLike[str] | Module, result: Result) -> Module | None:
     """Only JAX can parse StableHLO's pretty form. Without it, the error says what to do."""
-    is_pretty = any("StableHLO is in pretty form" in error.message for error in result.errors)
+    is_pretty = any(edit.kind == "form" for error in result.errors for edit in error.edits)
     if not is_pretty or not importlib.util.find_spec("jax"):
         return None
     if not isinstance(source, Module):

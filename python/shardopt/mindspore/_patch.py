@@ -13,7 +13,7 @@ import os
 import re
 from dataclasses import dataclass
 
-from .._diagnostics import Diagnostic
+from .._diagnostics import Diagnostic, Note
 from ._source import SourceFile, find_parents, read_source
 
 _OPERATORS: dict[str, tuple[type[ast.operator], bytes]] = {
@@ -86,7 +86,7 @@ class _FileEditor:
     def copy_result(self, repair: Diagnostic) -> bool:
         calls = [node for node in self._find_nodes(repair) if isinstance(node, ast.Call)]
         # A call into the framework may return a tuple, or compute more after its reshape.
-        if len(calls) > 1 or any("the framework makes" in note.message for note in repair.notes):
+        if len(calls) > 1 or any(_is_in_framework(note) for note in repair.notes):
             calls = [call for call in calls if _RESHAPES.search(_get_name(call))]
         if len(calls) != 1:
             return False
@@ -210,6 +210,10 @@ class _FileEditor:
     def _add_line(self, line: int, indent: str, text: str) -> None:
         start = self.starts[line - 1]
         self.edits.add(_Edit(start, (-1, 0), start, f"{indent}{text}\n"))
+
+
+def _is_in_framework(note: Note) -> bool:
+    return "mindspore" in (note.file or "").split(os.sep)
 
 
 def _get_name(call: ast.Call) -> str:
