@@ -6,7 +6,7 @@ MINDSPORE ?=
 ORACLE := build/oracle
 WITH_TOOLS := PATH="$(CURDIR)/build/bin:$$PATH" PYTHONDONTWRITEBYTECODE=1
 
-.PHONY: bench-mindspore check-mindspore fuzz-dumps
+.PHONY: bench-mindspore check-mindspore record-mindspore fuzz-dumps
 
 $(ORACLE)/libmockdev.so:
 	mkdir -p $(ORACLE) && install -m 644 $(SHARED)/mindspore/oracle/* $(ORACLE)
@@ -18,7 +18,7 @@ bench-mindspore: build $(if $(MINDSPORE),$(ORACLE)/libmockdev.so)
 	  $(if $(MINDSPORE),--oracle $(ORACLE) --python $(MINDSPORE))
 
 # Puts new models, single primitives and the suggested fixes to MindSpore, and compares verdicts.
-check-mindspore: export PYTHONPATH = $(CURDIR)/$(ORACLE):$(CURDIR)/bench/mindspore:$(CURDIR)/build/python
+check-mindspore record-mindspore: export PYTHONPATH = $(CURDIR)/$(ORACLE):$(CURDIR)/bench/mindspore:$(CURDIR)/build/python
 check-mindspore: python $(ORACLE)/libmockdev.so
 	@test -n "$(MINDSPORE)" || { echo "Set MINDSPORE to a Python that has MindSpore 2.10."; exit 1; }
 	rm -rf build/asked
@@ -30,6 +30,17 @@ check-mindspore: python $(ORACLE)/libmockdev.so
 	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_fixes.py $(ORACLE) $(SHARED)/mindspore/verdicts 1000
 	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_live.py settings
 	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/check_live.py repairs
+
+# Asks MindSpore again for the verdicts that `make test` compares with.
+RECORDED := ArgMaxWithValue BatchMatMul BiasAdd Concat GroupedMatmul Index LayerNorm MaskedFill \
+  Max MaxDim MeanExt OnesLike SortExt SumExt Tile
+record-mindspore: $(ORACLE)/libmockdev.so
+	@test -n "$(MINDSPORE)" || { echo "Set MINDSPORE to a Python that has MindSpore 2.10."; exit 1; }
+	rm -rf build/recorded
+	$(WITH_TOOLS) $(MINDSPORE) $(ORACLE)/ask.py more_models build/recorded/models
+	$(WITH_TOOLS) $(MINDSPORE) $(ORACLE)/ask.py more_pipelines build/recorded/pipelines
+	$(WITH_TOOLS) $(MINDSPORE) bench/mindspore/probe_primitives.py build/recorded/primitives $(RECORDED)
+	$(WITH_TOOLS) python3 bench/mindspore/record_verdicts.py test/mindspore/Inputs/verdicts build/recorded/*
 
 # MLIR's own code is not instrumented, so it would trip over poisoned arenas and containers.
 FUZZ_SECONDS ?= 60

@@ -134,6 +134,8 @@ def main(out: Path, wanted: list[str]) -> None:
                     if strategy is None:
                         break
                     continue
+                if result["verdict"] == "no_verdict":  # It wrote the dump, and then crashed.
+                    result.update(verdict="reject", message="MindSpore crashed")
                 (out / f"{file}.ir").write_text(dump)
                 result.update(file=f"{file}.ir", devices=DEVICES, stages=1, blame=None)
                 index.write(json.dumps({**result, "case": line, "strategy": strategy}) + "\n")

@@ -9,6 +9,7 @@ cases.jsonl, or in a CASE.json each. shard-opt must be on the PATH.
 import argparse
 import json
 import lzma
+import re
 import subprocess
 import sys
 import tarfile
@@ -20,7 +21,9 @@ from typing import Any
 Record = dict[str, Any]
 # MindSpore gives such an op the wrong slices, and notices only if a later shape does not fit. So
 # that it compiles says nothing, and these cases are counted apart.
-MISCUT = "which cuts dimension 0 of its first input"
+MISCUT = re.compile("which cuts dimension 0 of its first input|cannot then combine the indices")
+# shard-opt gives no verdict on such a primitive, so these are counted apart too.
+UNRELIABLE = "may fail inside MindSpore's own passes"
 
 
 def read_cases(folder: Path) -> Iterator[tuple[Record, bytes]]:
@@ -60,7 +63,7 @@ def list_places(messages: list[Record]) -> list[str]:
 
 
 def score(folder: Path, check_blame: bool) -> float:
-    total, agreed, miscut, blamed, blames = 0, 0, 0, 0, 0
+    total, agreed, miscut, unchecked, blamed, blames = 0, 0, 0, 0, 0, 0
     rules: Counter[str] = Counter()
     for record, dump in read_cases(folder):
         status, findings = verify(record, dump)
@@ -70,8 +73,10 @@ def score(folder: Path, check_blame: bool) -> float:
         is_specific = all(error["rule"] != "bad-input" for error in errors)
         if is_specific and status == (record["verdict"] == "reject"):
             agreed += 1
-        elif errors and all(MISCUT in error["message"] for error in errors):
+        elif errors and all(MISCUT.search(error["message"]) for error in errors):
             miscut += 1
+        elif not errors and any(UNRELIABLE in finding["message"] for finding in findings):
+            unchecked += 1
         else:
             theirs = (record.get("log") or [record.get("message", "")])[0]
             ours = f"{errors[0]['message']} [{errors[0]['rule']}]" if errors else "accept"
@@ -85,10 +90,12 @@ def score(folder: Path, check_blame: bool) -> float:
                 print(f"in a note: {record['file']}: {record['blame']}")
             else:
                 print(f"other line: {record['file']}: {record['blame']}")
-    total -= miscut
+    total -= miscut + unchecked
     print(f"{folder.name}: {agreed} of {total} verdicts agree; {blamed} of {blames} blamed lines")
     if miscut:
         print(f"  {miscut} more compile, though an op gets the wrong slices")
+    if unchecked:
+        print(f"  {unchecked} more fail, and shard-opt warns that they may")
     print("  dumps per rule:", ", ".join(f"{rule} {n}" for rule, n in rules.most_common()))
     return 100 * agreed / total if blamed == blames and total else 0
 

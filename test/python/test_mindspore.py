@@ -62,6 +62,23 @@ def test_apply_mends_each_primitive_that_fails():
     assert list_findings(check(net, *inputs, devices=8)) == []
 
 
+def test_the_fix_for_a_layers_primitive_works_in_the_users_cell():
+    net = nets.Layers()
+    (error,) = check(net, zeros(8, 8), devices=8).errors
+    (edit,) = error.edits
+    assert edit.subject == "self.layers[0].matmul"
+    exec(f"{edit.subject}.shard({edit.after})", {"self": net})
+    assert check(net, zeros(8, 8), devices=8)
+
+
+def test_a_training_step_is_reported_in_the_model():
+    net = ms.nn.WithLossCell(nets.Layers(), ms.nn.MSELoss())
+    step = ms.nn.TrainOneStepCell(net, ms.nn.SGD(net.trainable_params()))
+    errors = check(step, zeros(24, 8), zeros(24, 6), devices=12).errors
+    (whole,) = (error for error in errors if "multiple of 8" in error.message)
+    assert whole.file == str(INPUTS / "nets.py")
+
+
 def test_apply_mends_layouts_of_a_primitive_in_a_list():
     net, inputs = nets.Matrix(), (zeros(8, 8), zeros(8, 8))
     result = check(net, *inputs, devices=8)

@@ -100,8 +100,17 @@ MindSporeDialect::getOperationPrinter(Operation *op) const {
 
 bool isPrimitive(Operation *op) { return isa_and_present<MindSporeDialect>(op->getDialect()); }
 
-bool isUpdateCode(Operation *op) {
-  return isPrimitive(op) && op->getParentOp() && op->getParentOp()->getDiscardableAttr(kUpdate);
+std::optional<SmallVector<int64_t, 4>> getIntegers(Attribute literal) {
+  auto tuple = dyn_cast_if_present<ArrayAttr>(literal);
+  SmallVector<int64_t, 4> integers;
+  for (Attribute element : tuple ? tuple.getValue() : ArrayRef(literal)) {
+    auto integer = dyn_cast_if_present<IntegerAttr>(element);
+    if (!integer || !integer.getValue().isSignedIntN(64))
+      return std::nullopt;
+    integers.push_back(isa<BoolAttr>(integer) ? integer.getValue().isOne()
+                                              : integer.getValue().getSExtValue());
+  }
+  return integers;
 }
 
 unsigned countTensors(Attribute argument) {

@@ -29,6 +29,8 @@ inline constexpr llvm::StringLiteral kScattersWhole = "ms.scatters_whole";
 inline constexpr llvm::StringLiteral kSelfDefined = "self_define_shard";
 /// On a function: its own ops are outside the differentiated network, as an optimizer's are.
 inline constexpr llvm::StringLiteral kUpdate = "ms.update";
+/// On a function: it reads this variable of an enclosing graph, which names several values there.
+inline constexpr llvm::StringLiteral kAmbiguous = "ms.ambiguous";
 /// On an argument of the entry function: its gradient is computed.
 inline constexpr llvm::StringLiteral kTrainable = "ms.trainable";
 /// On the module: the model is in training mode; uses `lazy_inline`; uses `Cell.shard`.
@@ -55,8 +57,8 @@ public:
 
 bool isPrimitive(mlir::Operation *op);
 
-/// Whether `op` is applied to each device's slices as they are, with no strategy; see `kUpdate`.
-bool isUpdateCode(mlir::Operation *op);
+/// The values of a tuple of integers or booleans. One of those alone counts as a tuple of one.
+std::optional<llvm::SmallVector<int64_t, 4>> getIntegers(mlir::Attribute literal);
 
 /// How many tensors an entry of `kArguments` stands for.
 unsigned countTensors(mlir::Attribute argument);

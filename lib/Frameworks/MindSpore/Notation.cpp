@@ -1,11 +1,25 @@
 // Ops, strategies and advice as the users of MindSpore write them in Python.
 
+#include "Diagnostics/SourceFrames.h"
 #include "Frameworks/MindSpore/Target.h"
 
 using namespace mlir;
 
 namespace shardopt::ms {
 namespace {
+
+/// The cell that holds a primitive, as the model's own code names it: `self.blocks[0]` for a layer
+/// of MindSpore's in a list.
+std::string spellOwner(Operation *op) {
+  std::vector<SourcePosition> frames = getFrames(op->getLoc());
+  auto scope = op->getAttrOfType<StringAttr>(names::kScope);
+  std::string owner = "self";
+  if (scope && !frames.empty() && isFrameworkFile(frames.front().file) &&
+      StringRef(frames.front().file).contains("/nn/"))
+    for (StringRef cell : llvm::split(scope.getValue(), '.'))
+      owner = (llvm::all_of(cell, llvm::isDigit) ? owner + "[" + cell + "]" : "self." + cell).str();
+  return owner;
+}
 
 struct PythonNotation : Notation {
   explicit PythonNotation(StringRef framework) {
@@ -37,7 +51,7 @@ struct PythonNotation : Notation {
 
   std::optional<Call> spellCall(Operation *op, StringRef strategy) const override {
     auto instance = op->getAttrOfType<StringAttr>(names::kInstance);
-    std::string receiver = instance ? "self." + instance.str() : spellConstructor(op);
+    std::string receiver = instance ? spellOwner(op) + "." + instance.str() : spellConstructor(op);
     std::string call = receiver + ".shard(" + strategy.str() + ")";
     return Call{receiver, instance ? call : "calling an " + call + " here, made in __init__,"};
   }

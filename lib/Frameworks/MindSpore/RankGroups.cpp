@@ -1,8 +1,8 @@
-#include "Frameworks/MindSpore/RankGroups.h"
+// Which groups of ranks MindSpore will form on Ascend servers of eight devices.
 
-#include "llvm/ADT/bit.h"
+#include "Frameworks/MindSpore/Target.h"
 
-namespace shardopt {
+namespace shardopt::ms {
 
 static constexpr int64_t kServerDevices = 8;
 
@@ -35,10 +35,8 @@ static bool isFeasible(llvm::ArrayRef<int64_t> ranks) {
   return areLinked(first);
 }
 
-std::vector<int64_t> findUnlinkedGroup(llvm::ArrayRef<Cut> digits, int64_t stageDevices,
-                                       int64_t stages) {
-  if (llvm::has_single_bit(static_cast<uint64_t>(stageDevices)))
-    return {};
+std::vector<int64_t> findUnlinkedGroup(llvm::ArrayRef<Cut> digits, const Devices &devices) {
+  int64_t stageDevices = devices.getStageDevices(), stages = devices.pipelineAxis.size;
   // Groups are shifts of one another, and only the shift modulo the server's size matters.
   unsigned seen = 0;
   std::vector<int64_t> ranks(countDevices(digits));
@@ -58,4 +56,4 @@ std::vector<int64_t> findUnlinkedGroup(llvm::ArrayRef<Cut> digits, int64_t stage
   return {};
 }
 
-} // namespace shardopt
+} // namespace shardopt::ms

@@ -3,7 +3,6 @@
 #include "Frameworks/MindSpore/Target.h"
 #include "Frameworks/MindSpore/Context.h"
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Frameworks/MindSpore/RankGroups.h"
 #include "Support/Wording.h"
 
 #include "Cost/Program/Workload.h"
@@ -15,8 +14,6 @@ using llvm::formatv;
 
 namespace shardopt::ms {
 namespace {
-
-constexpr StringLiteral kUnsupported = "unsupported-strategy";
 
 /// Calls `visit` with each dynamic dimension of the operands and what it is a multiple of.
 void forEachDivisor(const Node &node, function_ref<void(unsigned, unsigned, int64_t)> visit) {
@@ -90,7 +87,8 @@ public:
   }
 
   bool isOutsideModel(const Node &node) const override {
-    return !context.splitsGraph() || (node.kind == NodeKind::Op && isUpdateCode(node.op));
+    return !context.splitsGraph() || (node.kind == NodeKind::Op && isPrimitive(node.op) &&
+                                      node.op->getParentOp()->getDiscardableAttr(kUpdate));
   }
 
   bool ignoresStrategy(const Node &node) const override {
@@ -119,7 +117,8 @@ public:
   }
 
   void checkLayouts(const Node &node, std::vector<Fault> &faults) const override {
-    if (const Primitive *primitive = describe(node); primitive && !primitive->takesLayout)
+    if (const Primitive *primitive = describe(node);
+        primitive && primitive->layouts == Layouts::Refused)
       faults.push_back({kUnsupported, "has a Layout, but MindSpore takes only counts for it"});
   }
 
@@ -248,8 +247,7 @@ private:
       llvm::append_values(key, digit.size, digit.stride);
     auto [entry, isNew] = unlinkedGroups.try_emplace(key);
     if (isNew)
-      entry->second =
-          findUnlinkedGroup(digits, devices.getStageDevices(), devices.pipelineAxis.size);
+      entry->second = findUnlinkedGroup(digits, devices);
     return entry->second;
   }
 

@@ -95,3 +95,13 @@ class Query(nn.Cell):
 
     def construct(self, x):
         return self.dense(x)
+
+
+class Layers(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.CellList([nn.Dense(8, 6)])
+        self.layers[0].matmul.shard(((2, 1), (4, 1)))
+
+    def construct(self, x):
+        return self.layers[0](x)

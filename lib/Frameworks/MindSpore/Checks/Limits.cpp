@@ -2,7 +2,6 @@
 
 #include "Frameworks/MindSpore/Context.h"
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Frameworks/MindSpore/RankGroups.h"
 #include "Frameworks/MindSpore/Target.h"
 #include "Layout/Traffic.h"
 
@@ -11,29 +10,30 @@ using llvm::formatv;
 
 namespace shardopt::ms {
 
+void reportProgram(Checker &checker, Severity severity, StringRef rule, const Twine &text,
+                   const Twine &fix) {
+  checker.findings.add(
+      Finding(severity, rule, checker.graph.getEntry().getLoc(), text).withFix(fix));
+}
+
 static void checkDeviceCount(Checker &checker) {
   int64_t count = checker.devices.mesh.getNumDevices();
-  if (count % 8 == 0 || 4 % count == 0)
-    return;
-  checker.findings.add(
-      Finding::error("device-count", checker.graph.getEntry().getLoc(),
-                     formatv("{0} runs on 1, 2, 4 or a multiple of 8 devices, not on {1}",
-                             checker.target.framework, count))
-          .withFix(formatv("use {0} or {1} devices",
-                           count < 8 ? llvm::bit_floor<uint64_t>(count) : count / 8 * 8,
-                           count < 4 ? 4 : llvm::alignTo(count, 8))));
+  if (count % 8 != 0 && 4 % count != 0)
+    reportProgram(checker, Error, "device-count",
+                  formatv("{0} runs on 1, 2, 4 or a multiple of 8 devices, not on {1}",
+                          checker.target.framework, count),
+                  formatv("use {0} or {1} devices",
+                          count < 8 ? llvm::bit_floor<uint64_t>(count) : count / 8 * 8,
+                          count < 4 ? 4 : llvm::alignTo(count, 8)));
 }
 
 static void checkRelease(Checker &checker) {
   llvm::VersionTuple release = checker.target.release;
-  if (release.empty())
-    return;
-  unsigned minor = release.getMinor().value_or(0);
-  if (release.getMajor() != 2 || (minor != 0 && minor != 10))
-    checker.findings.add(
-        Finding::warning("unchecked", checker.graph.getEntry().getLoc(),
-                         "the primitives are checked as MindSpore 2.10 handles them; where " +
-                             checker.target.framework + " differs is not known"));
+  if (!release.empty() &&
+      (release.getMajor() != 2 || !llvm::is_contained({0U, 10U}, release.getMinor().value_or(0))))
+    reportProgram(checker, Warning, "unchecked",
+                  "the primitives are checked as MindSpore 2.10 handles them; where " +
+                      checker.target.framework + " differs is not known");
 }
 
 /// The ranks of a group over some part of `axis` that Ascend cannot form, or none.
@@ -41,8 +41,7 @@ static std::vector<int64_t> findUnlinkedPart(Cut axis, const Devices &devices) {
   for (int64_t minor : listDivisors(axis.size))
     for (int64_t size : listDivisors(axis.size / minor))
       if (std::vector<int64_t> ranks =
-              findUnlinkedGroup(Cut{size, static_cast<int32_t>(axis.stride * minor), 0},
-                                devices.getStageDevices(), devices.pipelineAxis.size);
+              findUnlinkedGroup(Cut{size, static_cast<int32_t>(axis.stride * minor), 0}, devices);
           !ranks.empty())
         return ranks;
   return {};
@@ -107,13 +106,11 @@ static void checkMicroBatchCount(Checker &checker, bool isLazy, const Context &c
   int64_t least = fills ? stages : 2;
   if (micro >= least)
     return;
-  checker.findings.add(
-      Finding::error("micro-batches", checker.graph.getEntry().getLoc(),
-                     formatv("the training step has {0}, but {1} needs at least {2} {3}",
-                             countNoun(micro, "micro-batch", "micro-batches"),
-                             checker.target.framework, least,
-                             fills ? "for as many stages" : "in a pipeline with lazy_inline"))
-          .withFix(formatv("give the pipeline cell micro_size={0} or more", least)));
+  reportProgram(checker, Error, "micro-batches",
+                formatv("the training step has {0}, but {1} needs at least {2} {3}",
+                        countNoun(micro, "micro-batch", "micro-batches"), checker.target.framework,
+                        least, fills ? "for as many stages" : "in a pipeline with lazy_inline"),
+                formatv("give the pipeline cell micro_size={0} or more", least));
 }
 
 /// A stage sends gradients back by way of one of its own parameters, and a shared parameter
@@ -158,13 +155,12 @@ static void checkAccumulators(Checker &checker, bool alwaysNeeded) {
       if (!alwaysNeeded && countDevices(checker.getPlacement().getReadLayout(use).getAxes()) ==
                                checker.devices.getStageDevices())
         continue;
-      checker.findings.add(
-          Finding::error("setting-conflict", graph.getEntry().getLoc(),
-                         "the training step runs in micro-batches, but has no accu_grads in which "
-                         "to add up their gradients for " +
-                             checker.say.node(id))
-              .withFix("pass the gradients through nn.PipelineGradReducer(optimizer.parameters) "
-                       "before the optimizer, or train with mindspore.Model"));
+      reportProgram(checker, Error, "setting-conflict",
+                    "the training step runs in micro-batches, but has no accu_grads in which "
+                    "to add up their gradients for " +
+                        checker.say.node(id),
+                    "pass the gradients through nn.PipelineGradReducer(optimizer.parameters) "
+                    "before the optimizer, or train with mindspore.Model");
       return;
     }
   }
@@ -176,12 +172,24 @@ static void checkOwnCollectives(Checker &checker) {
   for (auto [id, node] : llvm::enumerate(checker.graph.getNodes()))
     if (node.kind == NodeKind::Op && !checker.target.isOutsideModel(node) &&
         llvm::is_contained(kRefused, node.op->getName().getStringRef()))
-      if (Finding *finding = checker.report(
-              id, Finding::error("setting-conflict", checker.graph.getLocation(id),
-                                 checker.say.node(id) +
-                                     " is in the network, but in this parallel mode MindSpore "
-                                     "allows only the collectives that it inserts itself")))
-        finding->withFix("remove it, or call it inside an ops.Morph");
+      checker.report(id,
+                     Finding::error("setting-conflict", checker.graph.getLocation(id),
+                                    checker.say.node(id) +
+                                        " is in the network, but in this parallel mode MindSpore "
+                                        "allows only the collectives that it inserts itself")
+                         .withFix("remove it, or call it inside an ops.Morph"));
+}
+
+/// The importer marks a function that reads a variable which the dump leaves in doubt.
+static void checkVariables(Checker &checker, Operation *module) {
+  for (Operation &function : module->getRegion(0).getOps())
+    if (auto name = function.getAttrOfType<StringAttr>(kAmbiguous);
+        name && !function.hasAttr(kUpdate))
+      checker.findings.add(Finding::warning("unchecked", function.getLoc(),
+                                            "the dump does not say which of the values of '" +
+                                                name.getValue() +
+                                                "' is read here, and only the latest is checked")
+                               .withFix("give each of the values a variable of its own"));
 }
 
 static void checkPipelineSettings(Checker &checker, Operation *module) {
@@ -189,10 +197,9 @@ static void checkPipelineSettings(Checker &checker, Operation *module) {
   bool isLazy = module->hasAttr(kLazyInline);
   checkStageNumbers(checker);
   if (context.interleaves().value_or(false) && !isLazy)
-    checker.findings.add(
-        Finding::error("setting-conflict", checker.graph.getEntry().getLoc(),
-                       "pipeline_interleave needs lazy_inline, which is off")
-            .withFix("put @lazy_inline on the __init__ of the model that the pipeline cell wraps"));
+    reportProgram(checker, Error, "setting-conflict",
+                  "pipeline_interleave needs lazy_inline, which is off",
+                  "put @lazy_inline on the __init__ of the model that the pipeline cell wraps");
   if (!module->hasAttr(kTraining))
     return;
   checkMicroBatchCount(checker, isLazy, context);
@@ -205,13 +212,14 @@ void checkLimits(Checker &checker, bool isDump, bool isAscend) {
   if (!checker.devices.op)
     return;
   Operation *module = checker.graph.getEntry()->getParentOp();
-  checkContext(checker);
+  checkContext(checker, module);
   if (!Context(module).splitsGraph())
     return;
   checkDeviceCount(checker);
   if (!isDump)
     return;
   checkRelease(checker);
+  checkVariables(checker, module);
   checkPrimitives(checker);
   if (isAscend)
     checkRedistributionGroups(checker);

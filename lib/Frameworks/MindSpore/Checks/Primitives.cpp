@@ -11,8 +11,6 @@ using llvm::formatv;
 namespace shardopt::ms {
 namespace {
 
-constexpr StringLiteral kUnsupported = "unsupported-strategy";
-
 class PrimitiveChecker {
 public:
   PrimitiveChecker(Checker &checker, NodeId id, const Primitive &primitive)
@@ -29,25 +27,35 @@ public:
       checkParameterPositions();
     }
     if (primitive.isOpaque)
-      report(Severity::Warning, "unknown-op",
+      report(Warning, "unknown-op",
              "has a body that the dump lacks, so only its layouts are checked", "");
-    if (primitive.handling == Handling::Distributed) {
+    if (primitive.handling != Handling::Distributed)
+      return;
+    if (primitive.layouts == Layouts::Unreliable &&
+        isa_and_present<MatrixStrategyAttr>(node.annotation))
+      report(Warning, "unchecked", "has a Layout, and may fail inside MindSpore's own passes",
+             "write its strategy as counts");
+    const Resolution *given = checker.program.getResolution(id);
+    const Resolution *resolution = given ? given : checker.program.getDefaultResolution(id);
+    if (!resolution || !resolution->faults.empty())
+      return;
+    checkIndices(*resolution);
+    if (given) {
       checkOutStrategy();
       checkOutLayout();
-      checkIndexType();
     }
   }
 
 private:
   void report(Severity severity, StringRef ruleId, const Twine &text, const Twine &fix) {
-    if (Finding *finding = checker.report(id, {severity, ruleId, checker.graph.getLocation(id),
-                                               checker.say.node(id) + " " + text}))
-      finding->withFix(fix);
+    Finding finding(severity, ruleId, checker.graph.getLocation(id),
+                    checker.say.node(id) + " " + text);
+    checker.report(id, finding.withFix(fix));
   }
 
   void reportStrategyOnReshape() {
     constexpr StringLiteral kFix = "remove the .shard() call; the reshape follows its neighbours";
-    report(Severity::Error, kUnsupported, "has a strategy, which MindSpore does not allow", kFix);
+    report(Error, kUnsupported, "has a strategy, which MindSpore does not allow", kFix);
     if (checker.options.repairs && checker.repaired.insert(id).second)
       checker.options.repairs->push_back(
           {.report =
@@ -60,9 +68,9 @@ private:
     std::string text = "has no distributed form in " + checker.target.framework + ", which ";
     constexpr StringLiteral kFix = "remove the .shard() call, or use a primitive that can be split";
     if (isa<StrategyAttr>(node.annotation))
-      report(Severity::Warning, "ignored-strategy", text + "disregards its strategy", kFix);
+      report(Warning, "ignored-strategy", text + "disregards its strategy", kFix);
     else
-      report(Severity::Error, kUnsupported, text + "refuses a Layout for it", kFix);
+      report(Error, kUnsupported, text + "refuses a Layout for it", kFix);
   }
 
   /// The first input is cut whether or not that suits the op, and the result is taken to be cut
@@ -76,13 +84,13 @@ private:
       return checkUncutEffect();
     std::optional<FactorId> batch = findBlindBatch(rule, devices);
     if (!batch)
-      return report(Severity::Warning, "unchecked",
+      return report(Warning, "unchecked",
                     "has no distributed form in " + checker.target.framework +
                         ", which cuts dimension 0 of its first input; whether the result is then "
                         "right is not checked",
                     suggestReplacement());
     auto fail = [&](const Twine &how) {
-      report(Severity::Error, "default-strategy",
+      report(Error, "default-strategy",
              formatv("has no distributed form in {0}, which cuts dimension 0 of its first input "
                      "{1} ways{2}",
                      checker.target.framework, devices, how.str()),
@@ -107,7 +115,7 @@ private:
   void checkUncutEffect() {
     if (node.op->hasAttr(kAfterEffect) && node.op->hasAttr(kArguments) &&
         !llvm::is_contained(rule.operands[0].shape, kDynamicSize))
-      report(Severity::Error, "default-strategy",
+      report(Error, "default-strategy",
              formatv("is a view or works in place, and {0} cannot compile that unless its {1} "
                      "devices divide dimension 0 of the input and of the result",
                      checker.target.framework, checker.devices.getStageDevices()),
@@ -137,7 +145,7 @@ private:
     for (auto [position, argument] : llvm::enumerate(arguments)) {
       if (isa<UnitAttr>(argument) && position >= node.operands.size() &&
           checker.graph.isParameter(checker.graph.tensor(node.operands[operand]).producer))
-        return report(Severity::Error, kUnsupported,
+        return report(Error, kUnsupported,
                       formatv("takes the parameter {0} after an argument that is not a tensor, "
                               "which {1} cannot split for this primitive",
                               checker.say.tensor(node.operands[operand]), checker.target.framework),
@@ -146,27 +154,28 @@ private:
     }
   }
 
-  void checkIndexType() {
-    const Resolution *resolution = checker.program.getResolution(id);
-    if (!resolution)
-      resolution = checker.program.getDefaultResolution(id);
-    if (!primitive.needsNarrowIndices || !resolution || !resolution->faults.empty())
-      return;
-    const Demand &demand = resolution->constraint.factors[*primitive.needsNarrowIndices];
-    if ((demand.split ? demand.split->getCount() : demand.count) > 1)
-      report(Severity::Error, kUnsupported,
+  void checkIndices(const Resolution &resolution) {
+    auto isSplit = [&](FactorId factor) {
+      const Demand &demand = resolution.constraint.factors[factor];
+      return (demand.split ? demand.split->getCount() : demand.count) > 1;
+    };
+    if (primitive.needsNarrowIndices && isSplit(*primitive.needsNarrowIndices))
+      report(Error, kUnsupported,
              "is split in a way that MindSpore can compile only for int32 indices",
              "cast the indices with .astype(mindspore.int32)");
+    if (primitive.searched && isSplit(*primitive.searched) && !node.op->getResult(0).use_empty())
+      report(Error, kUnsupported,
+             "splits its axis, and MindSpore cannot then combine the indices that it returns",
+             "write 1 for the axis, or use only the values");
   }
 
   /// An out_strategy only chooses between an all-reduce and a reduce-scatter over the rows.
   void checkOutStrategy() {
     auto written = node.op->getAttrOfType<StrategyAttr>(names::kOutStrategy);
-    const Resolution *resolution = checker.program.getResolution(id);
-    if (!written || !resolution || !resolution->faults.empty())
+    if (!written)
       return;
     if (!primitive.scatteredDim)
-      return report(Severity::Error, kUnsupported,
+      return report(Error, kUnsupported,
                     "has an out_strategy, which MindSpore takes only for MatMul, BatchMatMul and "
                     "Gather",
                     "remove the out_strategy");
@@ -182,7 +191,7 @@ private:
     std::string fix = "out_strategy=" + allowed.front().toPython();
     if (allowed.size() > 1)
       fix += " for an all-reduce, or " + allowed.back().toPython() + " for a reduce-scatter";
-    report(Severity::Error, "strategy-mismatch",
+    report(Error, "strategy-mismatch",
            "has the out_strategy " + written.getValue().toPython() +
                ", which does not follow from its in_strategy",
            fix);
@@ -203,11 +212,10 @@ private:
     using enum Primitive::ResultLayout;
     auto inputs = dyn_cast_if_present<MatrixStrategyAttr>(node.annotation);
     auto written = node.op->getAttrOfType<MatrixStrategyAttr>(names::kOutStrategy);
-    const Resolution *resolution = checker.program.getResolution(id);
-    if (!written || !inputs || !resolution || !resolution->faults.empty())
+    if (!written || !inputs)
       return;
     if (primitive.resultLayout == None)
-      return report(Severity::Error, kUnsupported,
+      return report(Error, kUnsupported,
                     "has a Layout for its result, which MindSpore does not take for it",
                     "remove the out_strategy");
     LayoutSpec summed;
@@ -227,7 +235,7 @@ private:
     if (isWritten(summed))
       return;
     if (primitive.resultLayout == Unknown)
-      return report(Severity::Warning, "unchecked",
+      return report(Warning, "unchecked",
                     "has a Layout for its result that is not checked against those of its inputs",
                     "");
     auto spell = [&](const LayoutSpec &spec) {
@@ -253,7 +261,7 @@ private:
       else
         fix += " for an all-reduce, or " + spell(scattered) + " for a reduce-scatter";
     }
-    report(Severity::Error, "strategy-mismatch",
+    report(Error, "strategy-mismatch",
            "has the out_strategy " + checker.say.annotation(id, written) +
                ", which does not follow from its in_strategy",
            fix);
@@ -269,6 +277,11 @@ private:
 } // namespace
 
 void checkPrimitives(Checker &checker) {
+  if (llvm::all_of(checker.graph.getNodes(), [](auto &node) {
+        return node.kind != NodeKind::Op || node.op->getNumOperands() == 0;
+      }))
+    reportProgram(checker, Warning, "unchecked",
+                  "a net that folds to a constant may fail inside MindSpore's own passes");
   for (auto [id, node] : llvm::enumerate(checker.graph.getNodes()))
     if (const Primitive *primitive = describe(checker.target, node);
         primitive && !checker.target.isOutsideModel(node))

@@ -2,7 +2,6 @@
 // of each round after the last round's, and this file judges whether MindSpore can run them.
 
 #include "Frameworks/MindSpore/Context.h"
-#include "Frameworks/MindSpore/Dialect.h"
 #include "Frameworks/MindSpore/Target.h"
 
 #include "mlir/IR/TypeUtilities.h"
@@ -29,8 +28,7 @@ bool checkRounds(Checker &checker) {
   Context context(checker.graph.getEntry()->getParentOp());
   int64_t period = checker.stages.getPeriod(), count = checker.stages.getCount();
   auto warn = [&](const Twine &text, const Twine &fix = "") {
-    checker.findings.add(
-        Finding::warning("unchecked", checker.graph.getEntry().getLoc(), text).withFix(fix));
+    reportProgram(checker, Warning, "unchecked", text, fix);
     return true;
   };
   if (context.getWord(kScheduler) == "zero_bubble_v")

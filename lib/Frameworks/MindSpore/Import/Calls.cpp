@@ -4,7 +4,6 @@
 
 #include "Frameworks/MindSpore/Context.h"
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Frameworks/MindSpore/Import/Strategies.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "llvm/Support/SaveAndRestore.h"
@@ -49,7 +48,7 @@ const Item *Importer::callEither(Frame &frame, Items choice, Items arguments, Ca
       return nullptr;
     form->appendTensors(outcomes.emplace_back());
     if (outcomes.back().size() != outcomes.front().size())
-      return reject(frame.node->call, "the branches return different numbers of tensors");
+      return error.reject(frame.node->call, "the branches return different numbers of tensors");
   }
   size_t index = 0;
   return arena.carryOver(form, [&](Type type) {
@@ -72,16 +71,17 @@ const Item *Importer::callGraph(Frame &frame, const DumpGraph &graph, Items argu
     if (active->graph != &graph)
       continue;
     if (!isConditional)
-      return reject(frame.node->call, "@" + graph.name +
-                                          " calls itself without end; recursion "
-                                          "is supported only as a loop");
+      return error.reject(frame.node->call,
+                          "@" + graph.name +
+                              " calls itself without end; recursion is supported only as a loop");
     return createOp(frame, kLoopBack, arguments, spellings.getResultType(*frame.node));
   }
   if (depth > kMaxNesting)
-    return reject(frame.node->call, "calls nest more than " + Twine(kMaxNesting) + " deep");
+    return error.reject(frame.node->call, "calls " + kTooDeep);
   if (arguments.size() != graph.parameters.size())
-    return reject(frame.node->call, "@" + graph.name + " takes " + Twine(graph.parameters.size()) +
-                                        " arguments, but is given " + Twine(arguments.size()));
+    return error.reject(frame.node->call,
+                        "@" + graph.name + " takes " + Twine(graph.parameters.size()) +
+                            " arguments, but is given " + Twine(arguments.size()));
   Function *function = getFunction(frame, graph, arguments);
   if (!function)
     return nullptr;
@@ -186,8 +186,8 @@ const Item *Importer::read(Frame &frame, Slot slot) {
   if (const Item *known = frame.function.captures.lookup(slot))
     return known;
   if (!frame.caller || frame.graph == slot.first)
-    return reject(frame.node->call,
-                  "this call needs a value of @" + slot.first->name + " that is not defined here");
+    return error.reject(frame.node->call, "this call needs a value of @" + slot.first->name +
+                                              " that is not defined here");
   const Item *outer = read(*frame.caller, slot);
   if (!outer)
     return nullptr;

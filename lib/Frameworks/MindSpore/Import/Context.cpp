@@ -28,7 +28,8 @@ static SmallVector<std::string> listWords(StringRef key) {
 Attribute Importer::convertSetting(StringRef key, Attribute value) {
   auto convert = [&](Attribute entry) -> Attribute {
     if (!isa<ArrayAttr, DictionaryAttr>(entry))
-      return reject(dump.context, key + " must hold a list of counts or a layout for each tensor");
+      return error.reject(dump.context,
+                          key + " must hold a list of counts or a layout for each tensor");
     return spellings.getStrategy(builder.getArrayAttr(entry), dump.context);
   };
   if (auto entries = dyn_cast<ArrayAttr>(value); entries && key == kDatasetStrategy) {
@@ -46,22 +47,24 @@ Attribute Importer::convertSetting(StringRef key, Attribute value) {
     auto word = dyn_cast<StringAttr>(value);
     if (word && llvm::is_contained(words, word.getValue()))
       return value;
-    return reject(dump.context, key + " must be " + joinWords(words, "or"));
+    return error.reject(dump.context, key + " must be " + joinWords(words, "or"));
   }
   if (key == kInterleave)
-    return isa<BoolAttr>(value) ? value : reject(dump.context, key + " must be true or false");
+    return isa<BoolAttr>(value) ? value
+                                : error.reject(dump.context, key + " must be true or false");
   if (key == kOptimizerShards)
-    return isa<IntegerAttr>(value) ? value : reject(dump.context, key + " must be an integer");
+    return isa<IntegerAttr>(value) ? value
+                                   : error.reject(dump.context, key + " must be an integer");
   if (key == kStrategyFile)
-    return isa<StringAttr>(value) ? value : reject(dump.context, key + " must be a path");
+    return isa<StringAttr>(value) ? value : error.reject(dump.context, key + " must be a path");
   if (key == kParameterPlan)
-    return reject(dump.context, key + " must map names to strategies");
+    return error.reject(dump.context, key + " must map names to strategies");
   std::vector<std::string> keys;
   for (StringRef known : {kParallelMode, kSearchMode, kInterleave, kScheduler, kOptimizerShards,
                           kStrategyFile, kDatasetStrategy, kParameterPlan})
     keys.push_back(known.str());
-  return reject(dump.context, "the context has no setting '" + key + "'; the nearest is '" +
-                                  findNearest(key, keys).front() + "'");
+  return error.reject(dump.context, "the context has no setting '" + key + "'; the nearest is '" +
+                                        findNearest(key, keys).front() + "'");
 }
 
 /// By the pass dataset_repeat_opt, a mode that splits the graph has marked the data, unless

@@ -154,9 +154,7 @@ private:
     if (failed(parseSignature(graph)))
       return failure();
     advance();
-    for (bool returned = false; !returned;) {
-      if (line.empty())
-        return cutShort("inside subgraph @" + graph.name);
+    for (bool returned = false; !returned && !line.empty();) {
       returned = line.starts_with("Return(");
       if (failed(parseNode(graph, returned)))
         return failure();
@@ -260,6 +258,28 @@ StringRef takeLine(StringRef &text) {
   StringRef line = text.take_front(end);
   text = text.substr(end + 1);
   return trimSpace(line);
+}
+
+std::optional<FrameLine> parseFrame(StringRef text) {
+  text = text.split("In file ").second;
+  // A path may hold colons, but not one followed by a line number.
+  for (size_t at = 0; at < text.size(); ++at) {
+    FrameLine frame{text.take_front(at)};
+    StringRef rest = text.drop_front(at + 1);
+    bool endsPath = text[at] == ':' || (text[at] == '(' && frame.file.ends_with(".py"));
+    if (!endsPath || rest.consumeInteger(10, frame.line))
+      continue;
+    if (!rest.consume_front("~") || rest.consumeInteger(10, frame.last))
+      frame.last = frame.line;
+    if (rest.consume_front(", ") && !rest.consumeInteger(10, frame.column))
+      ++frame.column;
+    rest = rest.ltrim("~0123456789)").split("<~~This line of code").first;
+    if (!rest.empty() && !rest.consume_front("/"))
+      continue;
+    frame.source = rest.consume_back("/") ? rest : "";
+    return frame;
+  }
+  return std::nullopt;
 }
 
 LogicalResult parseDump(StringRef text, Dump &dump, DumpError &error) {

@@ -20,15 +20,20 @@ using llvm::StringRef;
 
 /// How deep brackets, tuples and calls may nest.
 constexpr unsigned kMaxNesting = 128;
+constexpr llvm::StringLiteral kTooDeep = "nest more than 128 deep";
 
 /// The first thing found wrong with a dump.
 struct DumpError {
-  /// Converts to failure, so that `return error.set(...)` reads well.
-  mlir::LogicalResult set(StringRef at, const llvm::Twine &what) {
+  /// Returns null, so that `return error.reject(...)` reads well.
+  std::nullptr_t reject(StringRef at, const llvm::Twine &what) {
     if (!position) {
       position = at.data();
       message = what.str();
     }
+    return nullptr;
+  }
+  mlir::LogicalResult set(StringRef at, const llvm::Twine &what) {
+    reject(at, what);
     return mlir::failure();
   }
   explicit operator bool() const { return position; }
@@ -88,6 +93,16 @@ struct Dump {
   /// The pipeline pass has run, which sets no flag.
   bool isCutIntoStages = false;
 };
+
+/// A line of the model's source in a call stack. `source` is empty if the quote is cut short.
+struct FrameLine {
+  StringRef file, source = {};
+  unsigned line = 0, last = 0, column = 0;
+};
+
+/// `In file PATH:LINE~LAST, COLUMN~END/SOURCE/`, as dumps and logs have it. All after LINE is
+/// optional, and old releases write `PATH(LINE)`.
+std::optional<FrameLine> parseFrame(StringRef text);
 
 /// The text after a byte-order mark and leading space.
 StringRef skipPreamble(StringRef text);

@@ -100,22 +100,13 @@ OwningOpRef<ModuleOp> importMindSporeDump(llvm::MemoryBufferRef buffer, MLIRCont
   return nullptr;
 }
 
-namespace {
-
-struct Candidate {
-  std::string file;
-  uint64_t bytes = 0;
-
-  /// Every rank has the same graph. Beside the model's, a run compiles small graphs that
-  /// initialise it; of equal ones the last is the newest.
-  auto getOrder() const {
-    uint64_t rank = 0;
-    (void)path::parent_path(file).rsplit("rank_").second.consumeInteger(10, rank);
-    return std::tuple(getPreference(file).value_or(~0U), rank, ~bytes);
-  }
-};
-
-} // namespace
+/// Every rank has the same graph. Beside the model's, a run compiles small graphs that initialise
+/// it; of equal ones the last is the newest. So the greatest key is the best.
+static auto getMerit(const std::string &file, uint64_t bytes) {
+  uint64_t rank = 0;
+  (void)path::parent_path(file).rsplit("rank_").second.consumeInteger(10, rank);
+  return std::tuple(~getPreference(file).value_or(~0U), ~rank, bytes, file);
+}
 
 static bool holdsUsableDump(StringRef file) {
   auto buffer = llvm::MemoryBuffer::getFile(file);
@@ -127,7 +118,7 @@ static bool holdsUsableDump(StringRef file) {
 
 llvm::Expected<std::string> findMindSporeDump(StringRef folder) {
   constexpr int kMaxFolderDepth = 3;
-  std::vector<Candidate> candidates;
+  std::vector<std::tuple<unsigned, uint64_t, uint64_t, std::string>> candidates;
   std::error_code failure;
   for (fs::recursive_directory_iterator entry(folder, failure), end; entry != end && !failure;
        entry.increment(failure)) {
@@ -135,23 +126,20 @@ llvm::Expected<std::string> findMindSporeDump(StringRef folder) {
       entry.no_push();
     if (path::extension(entry->path()) == ".ir")
       if (auto status = entry->status(); status && fs::is_regular_file(*status))
-        candidates.push_back({entry->path(), status->getSize()});
+        candidates.push_back(getMerit(entry->path(), status->getSize()));
   }
   if (failure && candidates.empty())
     return llvm::createStringError("cannot read this folder: " + failure.message());
   if (candidates.empty())
     return llvm::createStringError("this folder holds no MindSpore dump; expected " + kRightFile);
-  llvm::sort(candidates, [](const Candidate &a, const Candidate &b) {
-    return std::pair(a.getOrder(), b.file) < std::pair(b.getOrder(), a.file);
-  });
-  if (getPreference(candidates.front().file))
-    return candidates.front().file;
+  if (std::string best = std::get<std::string>(*llvm::max_element(candidates)); getPreference(best))
+    return best;
 
   // The files were renamed, or the pass was not dumped.
   std::vector<std::string> usable;
-  for (const Candidate &candidate : candidates)
-    if (holdsUsableDump(candidate.file))
-      usable.push_back(candidate.file);
+  for (const auto &[pass, rank, bytes, file] : candidates)
+    if (holdsUsableDump(file))
+      usable.push_back(file);
   if (usable.size() == 1)
     return usable.front();
   if (usable.empty())

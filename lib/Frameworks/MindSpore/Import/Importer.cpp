@@ -5,7 +5,6 @@
 #include "Diagnostics/SourceFrames.h"
 #include "Frameworks/MindSpore/Context.h"
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Frameworks/MindSpore/Import/Strategies.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -26,10 +25,6 @@ StringRef getParameterKey(StringRef spelling) { return spelling.split('_').first
 
 bool isMonad(StringRef text) {
   return text == "U" || text == "IO" || text.starts_with("UMonad") || text.starts_with("IOMonad");
-}
-
-bool isViewOrInPlace(StringRef name) {
-  return name.ends_with("View") || name.starts_with("Inplace");
 }
 
 /// Splits `Callee(operands) attributes`. The callee of an indirect call can
@@ -68,13 +63,13 @@ Importer::Importer(const Dump &dump, llvm::MemoryBufferRef buffer, MLIRContext *
 OwningOpRef<ModuleOp> Importer::run() {
   for (const DumpGraph &graph : dump.graphs) {
     if (!graphs.try_emplace(graph.name, &graph).second)
-      return reject(graph.name, "@" + graph.name + " is defined twice");
+      return error.reject(graph.name, "@" + graph.name + " is defined twice");
     for (auto [index, name] : llvm::enumerate(graph.parameters))
       parameters[{&graph, getParameterKey(name)}] = index;
   }
   const DumpGraph *entry = graphs.lookup(dump.entry);
   if (!entry)
-    return reject(dump.entry, "the dump lacks its entry graph @" + dump.entry);
+    return error.reject(dump.entry, "the dump lacks its entry graph @" + dump.entry);
   module = ModuleOp::create(
       FileLineColLoc::get(builder.getContext(), buffer.getBufferIdentifier(), 1, 1));
   if (failed(importContext()) || failed(importEntry(*entry)))
@@ -118,13 +113,13 @@ LogicalResult Importer::importEntry(const DumpGraph &graph) {
   main.op.setAllArgAttrs(descriptions);
   main.op.setPublic();
   // A training step's entry is the framework's wrapper. What concerns the whole program is said at
-  // the model's own `construct`.
-  for (Function &function : functions) {
-    if (!isFrameworkFile(getModelFrame(function.op.getLoc()).file)) {
-      main.op->setLoc(function.op.getLoc());
-      break;
-    }
-  }
+  // the model's own `construct` or, if MindSpore has inlined that, at its first op.
+  auto isOwn = [](Operation *op) { return !isFrameworkFile(getModelFrame(op->getLoc()).file); };
+  SmallVector<Operation *> places(llvm::make_pointer_range(*module->getBody()));
+  for (Function &function : functions)
+    llvm::append_range(places, llvm::make_pointer_range(function.op.front()));
+  if (auto *own = llvm::find_if(places, isOwn); own != places.end())
+    main.op->setLoc((*own)->getLoc());
   describeModule(main);
   return success();
 }
@@ -163,8 +158,7 @@ LogicalResult Importer::evaluateBody(Frame &frame) {
     if (!item || error)
       return failure();
     if (item->depth > kMaxNesting)
-      return error.set(node.call,
-                       "tuples or functions nest more than " + Twine(kMaxNesting) + " deep here");
+      return error.set(node.call, "tuples or functions " + kTooDeep + " here");
     frame.slots.push_back(item);
   }
   Function &function = frame.function;
@@ -182,9 +176,7 @@ const Item *Importer::evaluateNode(Frame &frame) {
   StringRef callee, attributes;
   SmallVector<StringRef, 16> texts;
   if (failed(splitCall(node.call, callee, texts, attributes)))
-    return reject(node.call, "the brackets of this node do not match, or nest "
-                             "more than " +
-                                 Twine(kMaxNesting) + " deep");
+    return error.reject(node.call, "the brackets of this node do not match, or " + kTooDeep);
   if (callee == "UpdateState")
     return arena.make(Item::Monad);
   if (callee == "RefToEmbed" && !texts.empty()) {
@@ -202,8 +194,8 @@ const Item *Importer::evaluateNode(Frame &frame) {
     operands.push_back(operand);
     fuel -= static_cast<int64_t>(operand->size);
     if (fuel < 0)
-      return reject(node.call, "the tuples and calls of this dump unfold to "
-                               "many times its size; it is not checked");
+      return error.reject(node.call, "the tuples and calls of this dump unfold to "
+                                     "many times its size; it is not checked");
     // Their other operands only order side effects.
     if (callee == "Load" || callee == "Depend" || callee == "Return")
       return operand;
@@ -228,14 +220,14 @@ const Item *Importer::evaluateOperand(Frame &frame, StringRef text, size_t posit
     for (Frame *owner = &frame; owner; owner = owner->caller)
       if (auto it = parameters.find({owner->graph, getParameterKey(name)}); it != parameters.end())
         return read(frame, {owner->graph, it->second});
-    return reject(text, "'" + text + "' is not defined before this use");
+    return error.reject(text, "'" + text + "' is not defined before this use");
   }
   if (text.starts_with("$("))
     return evaluateFreeVariable(frame, text, position);
   if (text.starts_with("@")) {
     if (const DumpGraph *graph = graphs.lookup(text.drop_front()))
       return arena.make({.kind = Item::Graph, .graph = graph});
-    return reject(text, "the dump lacks subgraph " + text);
+    return error.reject(text, "the dump lacks subgraph " + text);
   }
   if (isMonad(text))
     return arena.make({.kind = Item::Monad, .literal = builder.getUnitAttr()});
@@ -266,23 +258,30 @@ const Item *Importer::evaluateFreeVariable(Frame &frame, StringRef text, size_t 
   while (owner && owner->graph->name != graphName)
     owner = owner->caller;
   if (!owner)
-    return reject(text, "'" + text + "' is used outside its graph");
+    return error.reject(text, "'" + text + "' is used outside its graph");
   const DumpGraph *graph = owner->graph;
   if (auto it = parameters.find({graph, getParameterKey(name)}); it != parameters.end())
     return read(frame, {graph, it->second});
 
-  // A node is named by its Python variable, which may be assigned many times.
-  // The latest assignment of the right type is the one in scope.
+  // A node is named by its Python variable, which may be assigned many times. The latest value of
+  // the right type is the likely one, but an earlier one may live on under another name.
   Type type;
   if (position != StringRef::npos && !(type = spellings.getOperandType(*frame.node, position)))
     return nullptr;
   size_t nodesDone = owner->node - graph->nodes.data();
-  for (size_t back = 1; back <= nodesDone; ++back) {
+  std::optional<unsigned> latest;
+  for (size_t back = 1; back <= nodesDone && !error; ++back) {
     const DumpNode &node = graph->nodes[nodesDone - back];
-    if (node.name == name && (!type || spellings.getResultType(node) == type))
-      return read(frame, {graph, owner->slots.size() - back});
+    unsigned slot = owner->slots.size() - back;
+    if (node.name != name || (type && spellings.getResultType(node) != type))
+      continue;
+    latest = latest.value_or(slot);
+    // The kinds up to Literal hold no tensor.
+    if (owner->slots[slot] != owner->slots[*latest] && owner->slots[slot]->kind > Item::Literal)
+      frame.function.op->setAttr(kAmbiguous, builder.getStringAttr(name));
   }
-  return reject(text, "'" + text + "' is not defined before this use");
+  return latest ? read(frame, {graph, *latest})
+                : error.reject(text, "'" + text + "' is not defined before this use");
 }
 
 const Item *Importer::evaluatePrimitive(Frame &frame, StringRef name, Items operands,
@@ -319,17 +318,17 @@ const Item *Importer::evaluatePrimitive(Frame &frame, StringRef name, Items oper
       auto count = static_cast<int64_t>(operands[0]->parts.size());
       int64_t at = index.getValue().getSExtValue();
       if (at < -count || at >= count)
-        return reject(frame.node->call,
-                      "a tuple of " + Twine(count) + " has no element " + Twine(at));
+        return error.reject(frame.node->call,
+                            "a tuple of " + Twine(count) + " has no element " + Twine(at));
       return operands[0]->parts[at < 0 ? at + count : at];
     }
   if (name.empty() || !llvm::all_of(name, llvm::isPrint))
-    return reject(frame.node->call, "expected the name of a primitive");
+    return error.reject(frame.node->call, "expected the name of a primitive");
   constexpr uint64_t kMaxArguments = 16384;
   if (llvm::sum_of(llvm::map_range(operands, [](const Item *item) { return item->size; })) >
       kMaxArguments)
-    return reject(frame.node->call, "this primitive has more than " + Twine(kMaxArguments) +
-                                        " arguments, counting those in tuples");
+    return error.reject(frame.node->call, "this primitive has more than " + Twine(kMaxArguments) +
+                                              " arguments, counting those in tuples");
   DictionaryAttr parsed = spellings.getAttributes(attributes);
   return parsed ? createOp(frame, name, operands, result, parsed) : nullptr;
 }
@@ -375,7 +374,7 @@ const Item *Importer::createOp(Frame &frame, StringRef name, Items operands, Typ
     operand->appendTensors(state.operands);
     if (operand->kind != Item::Monad)
       arguments.push_back(describeOperand(operand));
-    else if (!operand->literal && isViewOrInPlace(name))
+    else if (!operand->literal && (name.ends_with("View") || name.starts_with("Inplace")))
       state.attributes.set(kAfterEffect, builder.getUnitAttr());
   }
   if (attributes)

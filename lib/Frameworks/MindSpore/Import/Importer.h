@@ -94,11 +94,6 @@ private:
   const Item *read(Frame &frame, Slot slot);
   void markUpdateCode();
 
-  std::nullptr_t reject(StringRef at, const llvm::Twine &what) {
-    (void)error.set(at, what);
-    return nullptr;
-  }
-
   const Dump &dump;
   llvm::MemoryBufferRef buffer;
   mlir::Builder builder;

@@ -4,7 +4,6 @@
 
 #include "Diagnostics/SourceFrames.h"
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Frameworks/MindSpore/Import/Strategies.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -61,51 +60,6 @@ bool isBookkeeping(StringRef key) {
          key == kArguments;
 }
 
-/// One `# In file PATH:LINE~LAST, COLUMN~END/SOURCE/` line.
-struct FrameLine {
-  static std::optional<FrameLine> parse(StringRef text) {
-    if (!text.consume_front("# In file "))
-      return std::nullopt;
-    // A path may hold colons, but not one followed by a line number.
-    for (size_t colon = text.find(':'); colon != StringRef::npos;
-         colon = text.find(':', colon + 1)) {
-      FrameLine frame;
-      frame.file = text.take_front(colon);
-      if (frame.parsePosition(text.drop_front(colon + 1)))
-        return frame;
-    }
-    return std::nullopt;
-  }
-
-  bool parsePosition(StringRef text) {
-    if (text.consumeInteger(10, line))
-      return false;
-    last = line;
-    if (text.consume_front("~") && text.consumeInteger(10, last))
-      return false;
-    if (text.consume_front(", ") && !text.consumeInteger(10, column)) {
-      ++column;
-      text = text.ltrim("~0123456789");
-    }
-    if (!text.empty() && !text.consume_front("/"))
-      return false;
-    source = text.split("<~~This line of code").first;
-    source.consume_back("/");
-    return true;
-  }
-
-  bool startsFunction() const {
-    StringRef code = source.ltrim();
-    return code.starts_with("def ") || code.starts_with("@");
-  }
-  bool encloses(const FrameLine &other) const {
-    return file == other.file && line <= other.line && other.line <= last;
-  }
-
-  StringRef file, source;
-  unsigned line = 0, last = 0, column = 0;
-};
-
 } // namespace
 
 //===----------------------------------------------------------------------===//
@@ -116,12 +70,11 @@ Type Spellings::getType(StringRef text) {
   if (Type known = types.lookup(text))
     return known;
   if (!text.starts_with("<") || !text.contains('>'))
-    return reject(text, "expected a type, but found " + excerpt(text));
+    return error.reject(text, "expected a type, but found " + excerpt(text));
   // A parameter's line goes on after its type.
   SmallVector<StringRef> fields = split(text.drop_front());
   fields.resize(2);
-  Type type = parseType(fields[0], fields[1].split('>').first);
-  return types[text] = type;
+  return types[text] = parseType(fields[0], fields[1].split('>').first);
 }
 
 Type Spellings::getResultType(const DumpNode &node) {
@@ -131,7 +84,7 @@ Type Spellings::getResultType(const DumpNode &node) {
     at = node.types.rfind('-', at);
   while (at != StringRef::npos && (at < 2 || !node.types.substr(at - 2).starts_with(arrow)));
   if (at == StringRef::npos || !node.types.ends_with(")"))
-    return reject(node.types, "expected '(inputs) -> (output)'");
+    return error.reject(node.types, "expected '(inputs) -> (output)'");
   return getType(node.types.drop_front(at - 2 + arrow.size()).drop_back());
 }
 
@@ -140,7 +93,7 @@ Type Spellings::getOperandType(const DumpNode &node, size_t index) {
   for (StringRef field : split(inputs))
     if (field.starts_with("<") && index-- == 0)
       return getType(StringRef(field.data(), inputs.end() - field.data()));
-  return reject(node.types, "expected a type for each operand");
+  return error.reject(node.types, "expected a type for each operand");
 }
 
 Type Spellings::getConstantType(StringRef text) {
@@ -148,7 +101,7 @@ Type Spellings::getConstantType(StringRef text) {
   fields.resize(2);
   std::optional<StringRef> shape = unwrap(fields[0], "shape=");
   if (!shape || !fields[1].consume_front("dtype="))
-    return reject(text, "expected 'Tensor(shape=[...], dtype=...'");
+    return error.reject(text, "expected 'Tensor(shape=[...], dtype=...'");
   return parseTensorType(fields[1], *shape);
 }
 
@@ -156,7 +109,7 @@ Type Spellings::parseType(StringRef kind, StringRef shape) {
   kind = unwrap(kind, "Ref").value_or(kind);
   if (std::optional<StringRef> element = unwrap(kind, "Tensor")) {
     if (!consumeBrackets(shape))
-      return reject(kind, "expected a shape after " + excerpt(kind));
+      return error.reject(kind, "expected a shape after " + excerpt(kind));
     return parseTensorType(*element, shape);
   }
   for (auto [list, shapeList] :
@@ -167,9 +120,7 @@ Type Spellings::parseType(StringRef kind, StringRef shape) {
       return parseTupleType(*kinds, *shapes);
   }
   if (kind.count('[') != kind.count(']') || kind.count('[') >= kMaxNesting)
-    return reject(kind, "the brackets of this type do not match, or nest more "
-                        "than " +
-                            Twine(kMaxNesting) + " deep");
+    return error.reject(kind, "the brackets of this type do not match, or " + kTooDeep);
   return builder.getNoneType();
 }
 
@@ -181,7 +132,7 @@ Type Spellings::parseTupleType(StringRef kinds, StringRef shapeList) {
     if (auto [once, times] = kind.rsplit('*'); !times.getAsInteger(10, count))
       kind = once;
     if (count > shapes.size() - elements.size())
-      return reject(kinds, "this tuple has more types than shapes");
+      return error.reject(kinds, "this tuple has more types than shapes");
     for (; count > 0; --count)
       if (!elements.emplace_back(parseType(kind, shapes[elements.size()])))
         return nullptr;
@@ -194,7 +145,7 @@ Type Spellings::parseTensorType(StringRef element, StringRef dimensions) {
     return builder.getNoneType();
   Type elementType = getElementType(element, builder);
   if (!elementType)
-    return reject(element, excerpt(element) + " is not a known element type");
+    return error.reject(element, excerpt(element) + " is not a known element type");
   if (dimensions == "-2")
     return UnrankedTensorType::get(elementType);
   SmallVector<int64_t> shape;
@@ -202,15 +153,15 @@ Type Spellings::parseTensorType(StringRef element, StringRef dimensions) {
   for (StringRef dimension : split(dimensions)) {
     int64_t size = 0;
     if (dimension.getAsInteger(10, size) || size < -1)
-      return reject(dimension.empty() ? element : dimension,
-                    excerpt(dimension) + " is not the size of a dimension");
+      return error.reject(dimension.empty() ? element : dimension,
+                          excerpt(dimension) + " is not the size of a dimension");
     if (llvm::MulOverflow(bits, std::max<int64_t>(size, 1), bits))
-      return reject(dimensions,
-                    "a tensor of shape (" + dimensions + ") is too large: its size overflows");
+      return error.reject(dimensions, "a tensor of shape (" + dimensions +
+                                          ") is too large: its size overflows");
     shape.push_back(size < 0 ? ShapedType::kDynamic : size);
   }
   if (shape.size() > kMaxRank)
-    return reject(dimensions, "a tensor may have at most " + Twine(kMaxRank) + " dimensions");
+    return error.reject(dimensions, "a tensor may have at most " + Twine(kMaxRank) + " dimensions");
   return RankedTensorType::get(shape, elementType);
 }
 
@@ -221,8 +172,7 @@ Type Spellings::parseTensorType(StringRef element, StringRef dimensions) {
 Attribute Spellings::getLiteral(StringRef text) {
   if (Attribute known = literals.lookup(text))
     return known;
-  Attribute literal = parseLiteral(text);
-  return literals[text] = literal;
+  return literals[text] = parseLiteral(text);
 }
 
 Attribute Spellings::parseLiteral(StringRef text) {
@@ -271,7 +221,7 @@ Attribute Spellings::parseDictionary(StringRef entries) {
 
 Attribute Spellings::getStrategy(Attribute literal, StringRef at) {
   llvm::Expected<Attribute> strategy = convertStrategy(literal);
-  return strategy ? *strategy : reject(at, llvm::toString(strategy.takeError()));
+  return strategy ? *strategy : error.reject(at, llvm::toString(strategy.takeError()));
 }
 
 DictionaryAttr Spellings::getAttributes(StringRef text) {
@@ -283,9 +233,7 @@ DictionaryAttr Spellings::getAttributes(StringRef text) {
     rest = rest.drop_front(title.size());
     size_t length = findBracketEnd(rest);
     if (length == StringRef::npos)
-      return reject(rest, "this '{' is never closed, or its brackets nest more "
-                          "than " +
-                              Twine(kMaxNesting) + " deep");
+      return error.reject(rest, "this '{' is never closed, or its brackets " + kTooDeep);
     StringRef entries = rest.slice(1, length - 1);
     rest = rest.drop_front(length);
     if (entries.consume_front("instance name:"))
@@ -337,12 +285,17 @@ LocationAttr Spellings::getLocation(StringRef frames) {
   };
   SmallVector<Activation> stack;
   while (!frames.empty()) {
-    std::optional<FrameLine> frame = FrameLine::parse(takeLine(frames));
+    std::optional<FrameLine> frame = parseFrame(takeLine(frames));
     if (!frame)
       continue;
-    auto owner = llvm::find_if(
-        llvm::reverse(stack), [&](Activation &outer) { return outer.definition.encloses(*frame); });
-    if (!frame->startsFunction() && owner != stack.rend()) {
+    StringRef code = frame->source.ltrim();
+    bool startsFunction = code.starts_with("def ") || code.starts_with("@");
+    auto owner = llvm::find_if(llvm::reverse(stack), [&](Activation &outer) {
+      const FrameLine &function = outer.definition;
+      return function.file == frame->file && function.line <= frame->line &&
+             frame->line <= function.last;
+    });
+    if (!startsFunction && owner != stack.rend()) {
       owner->current = *frame;
       stack.erase(owner.base(), stack.end());
       continue;

@@ -43,11 +43,6 @@ private:
   mlir::Attribute parseDictionary(StringRef entries);
   mlir::LogicalResult parseAttributes(StringRef entries, mlir::NamedAttrList &attributes);
 
-  std::nullptr_t reject(StringRef at, const llvm::Twine &what) {
-    (void)error.set(at, what);
-    return nullptr;
-  }
-
   mlir::Builder builder;
   DumpError &error;
   llvm::DenseMap<StringRef, mlir::Type> types;
@@ -70,6 +65,21 @@ std::optional<int32_t> getMicroBatch(StringRef scope);
 /// What each dynamic dimension of the node's inputs is known to be a multiple
 /// of, in the order in which they appear.
 llvm::SmallVector<int64_t> getDivisors(const DumpNode &node);
+
+// Strategies.cpp
+
+/// A `#shard.strategy` from a literal with tuples of counts, or a `#shard.matrix_strategy` from
+/// one with layouts. Null for `None`.
+llvm::Expected<mlir::Attribute> convertStrategy(mlir::Attribute literal);
+
+/// Some calls give an entry, `()`, to arguments that are not tensors. Removes those.
+mlir::Attribute keepTensorEntries(mlir::Attribute strategy,
+                                  llvm::ArrayRef<mlir::Attribute> arguments);
+
+mlir::Attribute appendFreeEntries(mlir::Attribute strategy, unsigned count);
+
+/// Whether the first layout of `literal` has a dimension of the form `("None", axis)`.
+bool namesNoAxis(mlir::Attribute literal);
 
 } // namespace shardopt::ms
 

@@ -1,6 +1,6 @@
 // Turns MindSpore's strategies and layouts into the shard dialect's.
 
-#include "Frameworks/MindSpore/Import/Strategies.h"
+#include "Frameworks/MindSpore/Import/Spellings.h"
 
 #include "Frameworks/MindSpore/Dialect.h"
 #include "shardopt/Dialect/Shard.h"
@@ -16,16 +16,6 @@ struct WrittenLayout {
   /// The last axis of the matrix counts copies of the op on one device, and no devices.
   bool isInterleaved = false;
 };
-
-std::optional<Strategy::Counts> getIntegers(ArrayAttr tuple) {
-  Strategy::Counts integers;
-  for (Attribute element : tuple) {
-    if (!isa<IntegerAttr>(element))
-      return std::nullopt;
-    integers.push_back(cast<IntegerAttr>(element).getValue().getSExtValue());
-  }
-  return integers;
-}
 
 /// A primitive holds a layout as a dictionary, and `Cell.shard` as a tuple of the same fields.
 std::optional<WrittenLayout> asLayout(Attribute literal) {
@@ -54,12 +44,10 @@ void flatten(Attribute literal, SmallVectorImpl<Attribute> &entries) {
     flatten(element, entries);
 }
 
-llvm::Error makeError(const Twine &text) { return llvm::createStringError(text); }
-
 llvm::Expected<Mesh> getMatrix(const WrittenLayout &layout) {
   std::optional<Strategy::Counts> sizes = getIntegers(layout.matrix);
   if (!sizes || sizes->empty())
-    return makeError("a device_matrix must be a tuple of sizes");
+    return llvm::createStringError("a device_matrix must be a tuple of sizes");
   if (layout.isInterleaved)
     sizes->back() = 1;
   SmallVector<Mesh::Axis> axes;
@@ -89,8 +77,8 @@ llvm::Error appendAxis(const Mesh &own, unsigned index, const Mesh &matrix, DimS
     covered *= high / low;
   }
   if (covered != wanted.size || own.getNumDevices() != matrix.getNumDevices())
-    return makeError("the device matrices " + matrix.str() + " and " + own.str() +
-                     " of one op do not divide the same devices alike");
+    return llvm::createStringError("the device matrices " + matrix.str() + " and " + own.str() +
+                                   " of one op do not divide the same devices alike");
   return llvm::Error::success();
 }
 
@@ -102,11 +90,9 @@ llvm::Expected<LayoutSpec> convertLayout(const WrittenLayout &layout, const Mesh
   auto count = static_cast<int64_t>(own->getAxes().size());
   LayoutSpec spec;
   for (Attribute entry : layout.map) {
-    auto several = dyn_cast<ArrayAttr>(entry);
-    std::optional<Strategy::Counts> axes =
-        getIntegers(several ? several : ArrayAttr::get(entry.getContext(), entry));
+    std::optional<Strategy::Counts> axes = getIntegers(entry);
     if (!axes || llvm::any_of(*axes, [&](int64_t axis) { return axis < -1 || axis >= count; }))
-      return makeError("a tensor_map must hold axes from -1 to " + Twine(count - 1));
+      return llvm::createStringError("a tensor_map must hold axes from -1 to " + Twine(count - 1));
     DimSpec &dim = spec.dims.emplace_back();
     for (int64_t axis : *axes)
       if (axis > 0 || (axis == 0 && !layout.isInterleaved))
@@ -154,7 +140,7 @@ llvm::Expected<Attribute> convertStrategy(Attribute literal) {
   if (!tuple && (!literal || isa<TypeAttr>(literal)))
     return Attribute();
   if (!tuple)
-    return makeError("a strategy must be a tuple");
+    return llvm::createStringError("a strategy must be a tuple");
   SmallVector<Attribute> entries;
   for (Attribute element : tuple)
     flatten(element, entries);
@@ -164,12 +150,12 @@ llvm::Expected<Attribute> convertStrategy(Attribute literal) {
 
   Strategy strategy;
   for (Attribute entry : entries) {
-    if (auto counts = dyn_cast<ArrayAttr>(entry))
-      strategy.inputs.push_back(getIntegers(counts));
+    if (isa<ArrayAttr>(entry))
+      strategy.inputs.emplace_back(getIntegers(entry));
     else if (isa<TypeAttr>(entry))
       strategy.inputs.emplace_back();
     else
-      return makeError("a strategy must hold tuples of integers that fit in 64 bits");
+      return llvm::createStringError("a strategy must hold tuples of integers that fit in 64 bits");
   }
   return StrategyAttr::get(literal.getContext(), strategy);
 }
@@ -179,8 +165,7 @@ bool namesNoAxis(Attribute literal) {
   flatten(literal, entries);
   std::optional<WrittenLayout> layout = entries.empty() ? std::nullopt : asLayout(entries.front());
   return layout && llvm::any_of(layout->map, [](Attribute entry) {
-           auto several = dyn_cast<ArrayAttr>(entry);
-           std::optional<Strategy::Counts> axes = several ? getIntegers(several) : std::nullopt;
+           std::optional<Strategy::Counts> axes = getIntegers(entry);
            return axes && axes->size() > 1 && axes->front() == -1;
          });
 }

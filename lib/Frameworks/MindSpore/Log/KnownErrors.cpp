@@ -1,8 +1,9 @@
-// The table of errors that logs are searched for, and its pattern language.
+// The table of errors that logs are searched for, and its patterns as regular expressions.
 
 #include "Frameworks/MindSpore/Log/KnownErrors.h"
 
 #include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/Regex.h"
 
 using namespace llvm;
 
@@ -82,7 +83,7 @@ static constexpr KnownError kKnownErrors[] = {
      "the strategy {strategy} of {op} has a count below 1", "write 1 for a whole dimension"},
     {Detail, "strategy-mismatch",
      "Invalid strategy for mat_a {a} and mat_b {b}. The transpose_a{}is {#first}, but the shard "
-     "num of second input's {}is {#second}",
+     "num of second input's {$} is {#second}",
      "the inputs of {op}, split as {a} and {b}, cut the contracted dimension {first} and {second} "
      "ways",
      "use the same count, {first} or {second}, for the contracted dimension of both inputs"},
@@ -119,9 +120,9 @@ static constexpr KnownError kKnownErrors[] = {
      "{op} takes only part of dimension {dim}, so that dimension must stay whole",
      "write 1 for dimension {dim}"},
 
-    {OpFailure, "refused-strategy", "Failure:operator {op} init failed",
+    {OpFailure, "refused-strategy", "Failure:operator {$op} init failed",
      "MindSpore refused the strategy of {op}; the line that says why is not in this log", "", true},
-    {OpFailure, "refused-strategy", "Failure:operator {op} extract configured layout failed",
+    {OpFailure, "refused-strategy", "Failure:operator {$op} extract configured layout failed",
      "MindSpore refused the layout of {op}; the line that says why is not in this log", "", true},
 
     {GraphError, "reshape-border", "Reshape op can't be a border",
@@ -147,21 +148,21 @@ static constexpr KnownError kKnownErrors[] = {
      "pass the gradients through nn.PipelineGradReducer(optimizer.parameters) before the "
      "optimizer, or train with mindspore.Model"},
     {PythonError, "setting-conflict",
-     "the graph can not contain communication op{}communication op : {op},",
+     "the graph can not contain communication op{}communication op : {$op},",
      "{op} is in the network, but in this parallel mode MindSpore allows only the collectives that "
      "it inserts itself",
      "remove it, or call it inside an ops.Morph"},
     {PythonError, "micro-batches", "but got MicroBatch:{#micro} StageNum:{#stages}",
      "the number of micro-batches, {micro}, is below the number of stages, {stages}",
      "set micro_batch_num (or the pipeline cell's micro_size) to {stages} or more"},
-    {PythonError, "frozen-stage",
-     "each stage must have at least one parameter that needs to be trained, but stage: {#stage}",
-     "stage {stage} has no trainable parameter of its own, and MindSpore needs one",
-     "move a trained layer into stage {stage}, or merge it with a neighbour"},
     {PythonError, "micro-batches",
      "But got the size of micro_batch is {#micro} and the stage_num is {#stages}",
      "the number of micro-batches, {micro}, is below the number of stages, {stages}",
      "set micro_batch_num (or the pipeline cell's micro_size) to {stages} or more"},
+    {PythonError, "frozen-stage",
+     "each stage must have at least one parameter that needs to be trained, but stage: {#stage}",
+     "stage {stage} has no trainable parameter of its own, and MindSpore needs one",
+     "move a trained layer into stage {stage}, or merge it with a neighbour"},
     {PythonError, "indivisible",
      "dimension shape of input({#size}) must be divided by micro size({#ways})",
      "a batch of {size} cannot be cut into {ways} micro-batches",
@@ -208,72 +209,64 @@ static constexpr KnownError kKnownErrors[] = {
 
 ArrayRef<KnownError> getKnownErrors() { return kKnownErrors; }
 
-/// Matches `pattern` at the start of `text`. `steps` bounds the work on a line made to be slow.
-static bool matchHere(StringRef pattern, StringRef text, Captures &captures, int &steps) {
-  StringRef literal = pattern.take_until([](char c) { return c == '{'; });
-  if (--steps < 0 || !text.consume_front(literal))
-    return false;
-  if (literal.size() == pattern.size())
-    return true;
-  auto [name, rest] = pattern.drop_front(literal.size() + 1).split('}');
-  auto take = [&](size_t length) {
-    if (!matchHere(rest, text.drop_front(length), captures, steps))
-      return false;
-    if (!name.empty())
-      captures[name.str()] = text.take_front(length).trim();
-    return true;
-  };
-  if (name.consume_front("#")) {
-    size_t sign = text.starts_with("-") ? 1 : 0;
-    size_t digits = text.drop_front(sign).take_while(isDigit).size();
-    return digits > 0 && digits < 19 && take(sign + digits);
-  }
-  constexpr size_t kMaxCapture = 400;
-  StringRef next = rest.take_until([](char c) { return c == '{'; });
-  if (next.empty())
-    return take(std::min(text.size(), kMaxCapture));
-  for (size_t at = text.find(next); at <= kMaxCapture; at = text.find(next, at + 1))
-    if (take(at))
-      return true;
-  return false;
+/// The parts of `text`, each a literal and then the placeholder in braces, if one follows.
+static auto listParts(StringRef text) {
+  return map_range(split(text, '}'), [](StringRef part) { return part.split('{'); });
 }
 
-std::optional<Captures> match(StringRef pattern, StringRef line) {
-  constexpr size_t kReach = 1024;
-  size_t key = line.find(getKeyText(pattern));
-  if (key == StringRef::npos)
+static std::optional<Captures> search(StringRef pattern, StringRef text) {
+  constexpr size_t kMaxCapture = 400, kMaxDigits = 18;
+  std::string expression;
+  for (auto [literal, name] : listParts(pattern)) {
+    expression += Regex::escape(literal);
+    if (literal.end() != pattern.end())
+      expression += name.starts_with("#")   ? "(-?[0-9]+)"
+                    : name.starts_with("$") ? "([^ ,]+)"
+                                            : "(.*)";
+  }
+  SmallVector<StringRef> groups;
+  if (!Regex(expression, Regex::Newline).match(text, &groups))
     return std::nullopt;
-  line = line.slice(key - std::min(key, kReach), key + kReach);
   Captures captures;
-  int steps = 4 * kReach;
-  for (size_t at = 0; at < line.size(); ++at)
-    if ((at == 0 || !isDigit(line[at - 1]) || !isDigit(line[at])) &&
-        matchHere(pattern, line.drop_front(at), captures, steps))
-      return captures;
-  return std::nullopt;
+  for (auto [part, group] : zip(listParts(pattern), drop_begin(groups))) {
+    if (part.second.starts_with("#") && group.size() > kMaxDigits)
+      return std::nullopt;
+    if (StringRef name = part.second.ltrim("#$"); !name.empty())
+      captures[name.str()] = group.take_front(kMaxCapture).trim();
+  }
+  return captures;
+}
+
+std::optional<Captures> Matcher::match(StringRef pattern, StringRef line) {
+  constexpr size_t kReach = 1024, kMaxAnswers = 4096;
+  StringRef key = getKeyText(pattern);
+  size_t at = line.find(key);
+  if (at == StringRef::npos)
+    return std::nullopt;
+  // A match is as long as it can be, so it must not run into a repeat of the message.
+  line = line.slice(at - std::min(at, kReach), std::min(at + kReach, line.find(key, at + 1)));
+  line = line.substr(line.find(pattern.split('{').first));
+  if (answers.size() == kMaxAnswers)
+    answers.clear();
+  auto [answer, isNew] = answers.try_emplace({pattern.data(), line});
+  if (isNew)
+    answer->second = search(pattern, line);
+  return answer->second;
 }
 
 std::string expand(StringRef text, const Captures &captures) {
   std::string result;
-  while (!text.empty()) {
-    auto [literal, rest] = text.split('{');
-    auto [name, after] = rest.split('}');
-    result += literal;
-    if (auto found = captures.find(std::string_view(name)); found != captures.end())
-      result += found->second;
-    text = after;
+  for (auto [literal, name] : listParts(text)) {
+    auto found = captures.find(std::string_view(name));
+    result += literal.str() + (found == captures.end() ? "" : found->second);
   }
   return result;
 }
 
 StringRef getKeyText(StringRef pattern) {
   StringRef longest;
-  while (!pattern.empty()) {
-    auto [literal, rest] = pattern.split('{');
-    if (literal.size() > longest.size())
-      longest = literal;
-    pattern = rest.split('}').second;
-  }
+  for (auto [literal, name] : listParts(pattern))
+    longest = literal.size() > longest.size() ? literal : longest;
   return longest;
 }
 

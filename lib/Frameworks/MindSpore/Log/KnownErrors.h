@@ -2,6 +2,7 @@
 #define SHARDOPT_FRAMEWORKS_MINDSPORE_LOG_KNOWNERRORS_H
 
 #include "llvm/ADT/ArrayRef.h"
+#include "llvm/ADT/DenseMap.h"
 #include "llvm/ADT/StringRef.h"
 
 #include <map>
@@ -25,7 +26,8 @@ enum class Role : uint8_t {
 struct KnownError {
   Role role;
   llvm::StringLiteral rule;
-  /// Part of a line. `{name}` takes any text and `{#name}` a whole number. `{}` skips text.
+  /// Part of a line. `{name}` takes any text, `{$name}` a word and `{#name}` a whole number.
+  /// Without a name, the text is skipped.
   llvm::StringLiteral pattern;
   /// These may use the pattern's names, and `{op}`. With `size` and `ways` there is `{degrees}`.
   llvm::StringLiteral meaning, fix;
@@ -40,7 +42,16 @@ llvm::ArrayRef<KnownError> getKnownErrors();
 
 using Captures = std::map<std::string, std::string, std::less<>>;
 
-std::optional<Captures> match(llvm::StringRef pattern, llvm::StringRef line);
+/// llvm::Regex is slow, so it sees only lines that have the pattern's key text, and only once for a
+/// message that many ranks log. The lines must outlive the matcher.
+class Matcher {
+public:
+  std::optional<Captures> match(llvm::StringRef pattern, llvm::StringRef line);
+
+private:
+  llvm::DenseMap<std::pair<const char *, llvm::StringRef>, std::optional<Captures>> answers;
+};
+
 std::string expand(llvm::StringRef text, const Captures &captures);
 /// The longest text that every match of `pattern` has.
 llvm::StringRef getKeyText(llvm::StringRef pattern);

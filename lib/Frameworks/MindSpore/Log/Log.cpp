@@ -9,6 +9,7 @@
 #include "llvm/ADT/StringMap.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Path.h"
+#include "llvm/Support/Regex.h"
 
 #include <cstring>
 #include <numeric>
@@ -26,10 +27,6 @@ constexpr StringLiteral kCaptureGraph =
 constexpr StringLiteral kErrorMarks[] = {"[ERROR]",     "Error: ",           "[CRITICAL]",
                                          "[EXCEPTION]", "Exception: ",       " - ERROR ",
                                          "core dumped", "Segmentation fault"};
-/// These tell of a failure only in the last lines, where a job that ends well has none of them.
-constexpr StringLiteral kLastWords[] = {
-    "abort",  "cancelled",     "error",  "exception",  "fail",      "fatal",   "interrupt",
-    "killed", "out of memory", "signal", "terminated", "timed out", "timeout", "traceback"};
 constexpr KnownError kOtherDetail{Role::Detail, "refused-strategy",
                                   "",           "MindSpore refused the strategy of {op}: {detail}",
                                   "",           true};
@@ -72,6 +69,20 @@ struct Cause {
   bool isExplained = false;
 };
 
+/// Whether a line has a word of failure, other than in a measurement such as `val error: 0.25` or
+/// in `0 errors`.
+bool speaksOfFailure(StringRef line) {
+  static const Regex harmless("(^|[^a-z0-9])(error([_ ]rate)?['\"]?[:=]? *[0-9]+\\.[-e0-9%]+"
+                              "([,;}]|$| [-|]| +[a-z_]+[:=])|(0|no) (error|fail))");
+  static const Regex failure("abort|cancelled|core dumped|critical]|error|exception|fail|fatal|"
+                             "interrupt|killed|out of memory|segmentation fault|signal|terminated|"
+                             "timed out|timeout|traceback");
+  std::string text = line.take_front(kMaxQuote).rtrim().lower();
+  while (harmless.match(text))
+    text = harmless.sub(" ", text);
+  return failure.match(text);
+}
+
 /// `Add` for a line with `AddInfo77:`.
 StringRef findOpName(StringRef line) {
   for (size_t at = line.find("Info"); at != StringRef::npos; at = line.find("Info", at + 1)) {
@@ -113,7 +124,7 @@ class Explainer {
 public:
   explicit Explainer(const MemoryBuffer &buffer) : buffer(buffer), log(buffer.getBuffer()) {
     for (auto [index, error] : enumerate(errors))
-      filter.add(getKeyText(error.pattern), index % kErrorBit);
+      filter.add(keys.emplace_back(getKeyText(error.pattern)), index % kErrorBit);
     for (StringRef mark : kErrorMarks)
       filter.add(mark, kErrorBit);
   }
@@ -138,11 +149,12 @@ public:
 private:
   static constexpr unsigned kErrorBit = 63;
 
-  std::optional<Cause> recognise(StringRef line, uint64_t candidates = ~uint64_t{0}) const {
+  std::optional<Cause> recognise(StringRef line, uint64_t candidates) const {
     for (auto [index, error] : enumerate(errors)) {
-      if (!(candidates >> index % kErrorBit & 1) || !error.within.empty())
+      if (!(candidates >> index % kErrorBit & 1) || !error.within.empty() ||
+          !line.contains(keys[index]))
         continue;
-      if (std::optional<Captures> captures = match(error.pattern, line.rtrim()))
+      if (std::optional<Captures> captures = matcher.match(error.pattern, line.rtrim()))
         return Cause{&error, std::move(*captures), line, number};
     }
     return std::nullopt;
@@ -151,13 +163,12 @@ private:
   void readLine(StringRef line, uint64_t candidates) {
     bool isError = candidates >> kErrorBit &&
                    any_of(kErrorMarks, [&](StringRef mark) { return line.contains(mark); });
-    if (isError && !firstError.data()) {
-      firstError = line;
-      firstErrorNumber = number;
-    }
-    errorLines += isError;
+    if (isError && (errorLines > 0 || line.size() > kMaxQuote || speaksOfFailure(line)) &&
+        errorLines++ == 0)
+      firstError = locate(line, number);
     std::optional<Cause> cause = recognise(line, candidates);
-    bool isParallel = isError && line.contains("[ERROR] PARALLEL(");
+    // A terminal's colours may come between the two.
+    bool isParallel = isError && line.split("[ERROR]").second.take_front(24).contains("PARALLEL(");
     if (cause && cause->error->role != Role::Detail)
       add(std::move(*cause));
     else if (isParallel || (cause && !line.contains("[INFO]") && !line.contains("[DEBUG]")))
@@ -177,7 +188,7 @@ private:
         StringRef detail = line.split("PARALLEL(").second.split("] ").second.split("] ").second;
         if (!op.empty() && detail.starts_with(op.str() + "Info"))
           detail = detail.split(':').second;
-        detail = detail.take_front(kMaxQuote).trim();
+        detail = detail.take_front(kMaxQuote).split('\x1B').first.trim();
         cause = {&kOtherDetail, {{"detail", detail.empty() ? "..." : detail.str()}}, line, number};
       }
       if (!op.empty())
@@ -324,29 +335,23 @@ private:
     for (unsigned back = 0; back < kLastLines && !rest.empty(); ++back) {
       StringRef line = rest.substr(rest.rfind('\n') + 1);
       rest = rest.drop_back(std::min(line.size() + 1, rest.size()));
-      bool isRoutine = line.contains("INFO") || line.contains("WARNING");
-      if (!isRoutine && any_of(kLastWords, [&](StringRef word) {
-            return line.take_front(kMaxQuote).contains_insensitive(word);
-          })) {
-        firstError = line;
-        firstErrorNumber = number - back;
+      if (!line.contains("INFO") && !line.contains("WARNING") && speaksOfFailure(line)) {
+        firstError = locate(line, number - back);
         ++errorLines;
       }
     }
   }
 
   Message describeUnknown() {
-    if (!firstError.data())
+    if (errorLines == 0)
       findLastWords();
-    if (!firstError.data()) {
-      Message message{Severity::Warning,
-                      "unknown-error",
-                      {buffer.getBufferIdentifier().str()},
-                      "this log has no known error"};
-      message.notes.push_back({{}, "it has no error line at all; another rank's log may"});
-      return message;
-    }
-    Message message{Severity::Error, "unknown-error", locate(firstError, firstErrorNumber),
+    if (errorLines == 0)
+      return {Severity::Warning,
+              "unknown-error",
+              locate("", 0),
+              "this log has no known error",
+              {{{}, "it has no error line at all; another rank's log may"}}};
+    Message message{Severity::Error, "unknown-error", firstError,
                     "the job failed, but this log has no known error"};
     message.notes.push_back({{},
                              "this is the first of " + countNoun(errorLines, "error line") +
@@ -391,10 +396,13 @@ private:
   const MemoryBuffer &buffer;
   StringRef log;
   ArrayRef<KnownError> errors = getKnownErrors();
+  /// The key text of each of `errors`.
+  std::vector<StringRef> keys;
   KeyFilter filter;
+  mutable Matcher matcher;
 
-  unsigned number = 0, firstErrorNumber = 0;
-  StringRef firstError;
+  unsigned number = 0;
+  SourcePosition firstError;
   int64_t errorLines = 0;
   std::vector<Cause> causes;
   StringMap<size_t> byKey;
@@ -406,15 +414,9 @@ private:
 bool startsLikeMlir(StringRef text) {
   for (text = text.ltrim(); text.starts_with("//");)
     text = text.split('\n').second.ltrim();
-  StringRef line = text.take_front(200).split('\n').first;
-  if (line.starts_with("#") || line.starts_with("!") || line.starts_with("%"))
-    return line.split(' ').second.starts_with("= ");
-  if (line.consume_front("module"))
-    return line.empty() || line.contains('{');
-  if (line.starts_with("\""))
-    return line.contains("\"(");
-  return line.empty() || line.starts_with("func.") || line.starts_with("shard.") ||
-         line.starts_with("builtin.") || line.starts_with("ML\xEFR");
+  static const Regex start(
+      "^([#!%][^ ]* = |module($|.*[{])|\".*\"[(]|(func|shard|builtin)[.]|ML\xEFR|$)");
+  return start.match(text.take_front(200).split('\n').first);
 }
 
 } // namespace
@@ -435,8 +437,9 @@ bool isLog(StringRef text, StringRef file) {
          {"[ERROR]", "[WARNING]", "[INFO]", " - INFO - ", "Error: ", "Traceback ("})
       if (block.contains(mark))
         return true;
-    if (at == 0 && any_of(getKnownErrors(),
-                          [&](auto &error) { return match(error.pattern, block).has_value(); }))
+    if (at == 0 && any_of(getKnownErrors(), [&](auto &error) {
+          return Matcher().match(error.pattern, block).has_value();
+        }))
       return true;
   }
   return false;

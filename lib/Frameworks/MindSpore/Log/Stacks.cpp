@@ -4,6 +4,7 @@
 #include "Frameworks/MindSpore/Log/Stacks.h"
 
 #include "Diagnostics/SourceFrames.h"
+#include "Frameworks/MindSpore/Import/Dump.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -44,24 +45,6 @@ static void walk(StringRef log, StringRef line, bool forward, function_ref<bool(
     if (StringRef own = getRankTag(line); (own.empty() || own == tag) && !visit(line.rtrim('\r')))
       return;
   }
-}
-
-/// `In file a.py:12, 4~9/code/`, `# In file a.py:12~20, 4~9` or `In file a.py(12)/code/`.
-static std::optional<SourcePosition> parseGraphFrame(StringRef line) {
-  StringRef text = line.split("In file ").second;
-  size_t end = std::min(text.find(".py:"), text.find(".py("));
-  if (end == StringRef::npos)
-    return std::nullopt;
-  SourcePosition frame{text.take_front(end + 3).str()};
-  text = text.drop_front(end + 4);
-  if (text.consumeInteger(10, frame.line))
-    return std::nullopt;
-  auto [place, quote] = text.split('/');
-  if (StringRef column = place.split(", ").second; !column.consumeInteger(10, frame.column))
-    ++frame.column;
-  if (quote.consume_back("/"))
-    frame.quote = quote.take_front(kMaxQuote);
-  return frame;
 }
 
 /// `  File "a.py", line 12, in main`.
@@ -150,13 +133,14 @@ Stack readGraphStack(StringRef log, StringRef line, StringRef op,
   walk(log, line, /*forward=*/true, [&](StringRef later) {
     hasRival |= isRival(later);
     traceback.isMixed |= later.contains("Error: ");
-    std::optional<SourcePosition> frame = parseGraphFrame(later);
-    if (!frame)
+    ms::FrameLine at = ms::parseFrame(later.rtrim()).value_or(ms::FrameLine());
+    SourcePosition frame{at.file.str(), at.line, at.column, at.source.take_front(kMaxQuote).str()};
+    if (!at.file.ends_with(".py"))
       traceback.addOther(later);
     else if (size_t margin = later.find("# In file"); margin != StringRef::npos)
-      traceback.add(*frame, margin);
-    else if (!frame->quote.empty() || later.end() != log.end())
-      frames.push_back(*frame);
+      traceback.add(frame, margin);
+    else if (!at.source.empty() || later.end() != log.end())
+      frames.push_back(frame);
     isComplete = later.contains(kEndOfStack);
     return !isComplete;
   });

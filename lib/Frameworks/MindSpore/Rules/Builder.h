@@ -53,6 +53,9 @@ public:
   FactorId keepWhole(llvm::ArrayRef<Dim> dims, llvm::StringRef reason) {
     return link(dims, {0, FactorKind::Whole, Combiner::Sum, reason});
   }
+  FactorId linkOrKeep(llvm::ArrayRef<Dim> dims, bool isWhole, llvm::StringRef reason) {
+    return isWhole ? keepWhole(dims, reason) : link(dims);
+  }
   /// Links dimension `dim` of the first input with that of every other tensor, aligned on the
   /// right as in broadcasting. Those in `whole` cannot be split.
   void alignAll(llvm::ArrayRef<int64_t> whole = {}, llvm::StringRef reason = {});
@@ -75,7 +78,8 @@ public:
   struct Entry {
     Describe describe;
     Handling handling;
-    bool takesLayout = true, isLinear = false;
+    Layouts layouts = Layouts::Taken;
+    bool isLinear = false;
   };
 
   /// `names` are separated by spaces.
@@ -85,8 +89,8 @@ public:
     add(names, describe, Handling::BatchOnly);
   }
 
-  /// Marks primitives, added before, whose strategy cannot be a `Layout`.
-  void refuseLayouts(llvm::StringRef names);
+  /// Marks primitives that were added before.
+  void setLayouts(Layouts layouts, llvm::StringRef names);
   /// Marks those whose backward pass reads no input. MindSpore still lets no pending sum pass them.
   void markLinear(llvm::StringRef names);
 

@@ -42,12 +42,10 @@ static void reduceAxes(PrimitiveBuilder &b, Numbers axes, std::optional<Combiner
     for (TensorIndex result = b.result(); result < b.numTensors() && !isReduced; ++result)
       dims.push_back({result, keepsDims ? dim : kept});
     kept += !isReduced;
-    if (!isReduced)
-      b.link(dims);
-    else if (combiner)
-      b.reduce(dims, *combiner);
-    else
-      b.keepWhole(dims, "it reduces over it");
+    if (!isReduced || !combiner)
+      b.linkOrKeep(dims, isReduced, "it reduces over it");
+    else if (FactorId factor = b.reduce(dims, *combiner); b.rule.results.size() == 2)
+      b.searched = factor;
   }
   b.cutByDefault({0, 0});
 }
@@ -58,23 +56,22 @@ static PrimitiveTable::Describe reduction(std::optional<Combiner> combiner, int 
     if (axes.empty() && b.rank(0) > 0 && b.op->getResultTypes()[0] == b.op->getOperandTypes()[0])
       return describeElementwise(b); // ReduceSum's skip_mode
     reduceAxes(b, axes, combiner);
+    if (axes.empty())
+      b.layouts = std::max(b.layouts, Layouts::Unreliable);
   };
 }
 
-enum class IfBatchIsAxis : uint8_t { DefaultFails, StaysWhole };
-
-/// Each line along the axis is computed from that line alone.
-static PrimitiveTable::Describe alongAxis(int position, int64_t otherwise, StringRef reason,
-                                          IfBatchIsAxis batch = IfBatchIsAxis::DefaultFails) {
+/// Each line along the axis is computed from that line alone. For most such primitives, the default
+/// strategy cuts the batch even if that is the axis.
+static PrimitiveTable::Describe
+alongAxis(int position, int64_t otherwise, StringRef reason,
+          void (PrimitiveBuilder::*cut)(Dim) = &PrimitiveBuilder::cutByDefault) {
   return [=](PrimitiveBuilder &b) {
     Numbers axes = b.getAxes(position, b.rank(0));
     if (axes.empty())
       axes = {b.getAxis(position, otherwise, b.rank(0))};
     b.alignAll(axes, reason);
-    if (batch == IfBatchIsAxis::DefaultFails)
-      b.cutByDefault({0, 0});
-    else
-      b.cutByDefaultIfFree({0, 0});
+    (b.*cut)({0, 0});
   };
 }
 
@@ -103,6 +100,7 @@ static void addPointwise(PrimitiveTable &table) {
     auto strategy = b.op->getAttrOfType<StrategyAttr>(names::kStrategy);
     if (strategy && strategy.getValue().inputs.size() == 2 && b.numInputs() == 3)
       b.rule.strategyTensors.pop_back();
+    b.layouts = b.numInputs() == 3 ? Layouts::Refused : Layouts::Taken;
   });
   table.add("Select", [](PrimitiveBuilder &b) {
     describeElementwise(b);
@@ -185,11 +183,11 @@ static void addScans(PrimitiveTable &table) {
   table.add("L2Normalize", alongAxis(-1, 0, kNormalises));
   table.add("Sort SortExt", alongAxis(1, -1, kSorts));
   table.add("TopK", alongAxis(-1, -1, kSorts));
-  table.add("TopkExt", alongAxis(2, -1, kSorts, IfBatchIsAxis::StaysWhole));
+  table.add("TopkExt", alongAxis(2, -1, kSorts, &PrimitiveBuilder::cutByDefaultIfFree));
   table.add("ReverseV2", alongAxis(1, 0, "it reverses it"));
   table.add("Swiglu", alongAxis(1, -1, "it multiplies one half of it by the other"));
   table.add("CumSum CumsumExt CumProd Cummax Cummin",
-            alongAxis(1, 0, "it accumulates along it", IfBatchIsAxis::StaysWhole));
+            alongAxis(1, 0, "it accumulates along it", &PrimitiveBuilder::cutByDefaultIfFree));
   table.addBatchOnly("LogSoftmaxExt", alongAxis(1, -1, kNormalises));
   table.addBatchOnly("SearchSorted", [](PrimitiveBuilder &b) {
     if (b.rank(0) > 1)
@@ -214,9 +212,11 @@ void addElementwisePrimitives(PrimitiveTable &table) {
   addScans(table);
   table.markLinear(
       "Add AddExt AddN Cast Identity MeanExt Muls Neg ReduceMean ReduceSum Sub SubExt SumExt");
-  table.refuseLayouts("AddN ArgMaxWithValue ArgMinWithValue Argmax Argmin Cummax Cummin Dropout "
-                      "DropoutExt Lerp ReduceAll ReduceAny ReduceMax ReduceMean ReduceMin "
-                      "ReduceProd ReduceSum Select Sort TopK TopkExt");
+  table.setLayouts(Layouts::Unreliable, "MaxDim MeanExt SortExt");
+  table.setLayouts(Layouts::Refused,
+                   "AddN ArgMaxWithValue ArgMinWithValue Argmax Argmin Cummax Cummin Dropout "
+                   "DropoutExt Lerp ReduceAll ReduceAny ReduceMax ReduceMean ReduceMin "
+                   "ReduceProd ReduceSum Select Sort TopK TopkExt");
 }
 
 } // namespace shardopt::ms

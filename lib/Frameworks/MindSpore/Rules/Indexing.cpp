@@ -127,13 +127,10 @@ static void describeGatherNd(PrimitiveBuilder &b) {
 static void describeOneHot(PrimitiveBuilder &b) {
   TensorIndex result = b.result();
   int64_t axis = b.getAxis(4, -1, b.rank(result));
-  for (int64_t dim = 0; dim < b.rank(result); ++dim) {
-    Dims dims = {{result, dim}, {dim == axis ? kAbsent : 0, dim - (dim > axis)}};
-    if (b.rank(0) > 1 && dim > 0)
-      b.keepWhole(dims, "MindSpore splits only the batch of indices with several dimensions");
-    else
-      b.link(dims);
-  }
+  for (int64_t dim = 0; dim < b.rank(result); ++dim)
+    b.linkOrKeep({{result, dim}, {dim == axis ? kAbsent : 0, dim - (dim > axis)}},
+                 b.rank(0) > 1 && dim > 0,
+                 "MindSpore splits only the batch of indices with several dimensions");
   b.rule.strategyTensors[0] = result;
   b.cutByDefault({0, 0});
   if (b.rank(0) > 1 && axis != b.rank(0))
@@ -152,10 +149,7 @@ static PrimitiveTable::Describe scatter(Depth depthOf, Indexed indexed) {
       Dims dims = {{0, dim}, {b.result(), dim}};
       if (dim >= depth)
         dims.push_back({2, dim - b.rank(0)});
-      if (dim < depth && indexed == Indexed::Whole)
-        b.keepWhole(dims, kIndexed);
-      else
-        b.link(dims);
+      b.linkOrKeep(dims, dim < depth && indexed == Indexed::Whole, kIndexed);
     }
     for (int64_t dim = 0; dim < b.rank(1) - (depthOf == Depth::LastOfIndices); ++dim)
       b.keepWhole({{1, dim}, {2, dim}}, kIndices);
@@ -171,13 +165,8 @@ static PrimitiveTable::Describe scatterElements(int axisPosition) {
 /// `IndexAddExt(x, dim, index, source)`
 static void describeIndexAdd(PrimitiveBuilder &b) {
   int64_t axis = b.getAxis(1, 0, b.rank(0));
-  for (int64_t dim = 0; dim < b.rank(0); ++dim) {
-    Dims dims = {{0, dim}, {b.input(3), dim}, {b.result(), dim}};
-    if (dim == axis)
-      b.keepWhole(dims, kIndexed);
-    else
-      b.link(dims);
-  }
+  for (int64_t dim = 0; dim < b.rank(0); ++dim)
+    b.linkOrKeep({{0, dim}, {b.input(3), dim}, {b.result(), dim}}, dim == axis, kIndexed);
   b.noDefault = "it would split the first input alone";
 }
 
@@ -209,6 +198,7 @@ void addIndexingPrimitives(PrimitiveTable &table) {
     for (int64_t dim = 0; dim < b.rank(0); ++dim)
       b.reduce({{0, dim}});
     b.noDefault = "one of its inputs is a tuple";
+    b.layouts = Layouts::Unreliable;
     if (b.rank(0) != 2 || b.numInputs() != 3)
       b.refuse("can be split by MindSpore only as a matrix with two index tensors; use Gather");
   });
@@ -231,9 +221,10 @@ void addIndexingPrimitives(PrimitiveTable &table) {
   table.add("UnsortedSegmentProd", segments(Combiner::Product));
   table.add("UnsortedSegmentMax", segments(Combiner::Max));
   table.add("UnsortedSegmentMin", segments(Combiner::Min));
-  table.refuseLayouts("Embedding Gather GatherD GatherNd IndexSelect OneHot OneHotExt ScatterAdd "
-                      "ScatterUpdate ScatterNdUpdate TensorScatterAdd TensorScatterUpdate "
-                      "UnsortedSegmentMax UnsortedSegmentSum");
+  table.setLayouts(Layouts::Refused,
+                   "Embedding Gather GatherD GatherNd IndexSelect OneHot OneHotExt ScatterAdd "
+                   "ScatterUpdate ScatterNdUpdate TensorScatterAdd TensorScatterUpdate "
+                   "UnsortedSegmentMax UnsortedSegmentSum");
   table.addBatchOnly(
       "MoeTokenPermute MoeTokenUnpermute InnerMoeTokenUnpermute InplaceIndexPut "
       "IndexFillScalar IndexFillTensor MaskedScatter Take GatherNdExt InnerIndex "

@@ -53,6 +53,8 @@ static void describeMatMul(PrimitiveBuilder &b) {
                   .transposeRight = b.getInt("transpose_b", 3, 0) != 0});
   b.scatteredDim = std::max<int64_t>(b.rank(b.result()) - 2, 0);
   b.resultLayout = Primitive::ResultLayout::Own;
+  // The result's Layout gets its batch dimensions from the left input alone.
+  b.layouts = b.rank(0) < b.rank(1) ? Layouts::Refused : Layouts::Taken;
 }
 
 /// `(x, weights, bias, ..., group_list)`: rows of `x` meet the matrix of their group's expert.
@@ -68,6 +70,7 @@ static void describeGroupedMatMul(PrimitiveBuilder &b) {
     b.rule.factors[expert].isChoice = true;
   }
   b.noDefault = "one of its inputs is a tuple";
+  b.layouts = Layouts::Unreliable;
 }
 
 static void addProducts(PrimitiveTable &table) {
@@ -242,6 +245,8 @@ static void addNormsAndLosses(PrimitiveTable &table) {
   table.add("PReLU BatchNorm", describePerChannel);
   table.add("BiasAdd", [](PrimitiveBuilder &b) {
     describePerChannel(b);
+    // Under a Layout, MindSpore takes the last dimension for the channels.
+    b.layouts = b.rank(0) > 2 ? Layouts::Unreliable : Layouts::Taken;
     b.resultLayout = Primitive::ResultLayout::Own;
   });
   table.add("RmsNorm", describeElementwise);
@@ -279,9 +284,10 @@ void addNetworkPrimitives(PrimitiveTable &table) {
   addAttention(table);
   addNormsAndLosses(table);
   table.markLinear("BiasAdd");
-  table.refuseLayouts("ApplyRotaryPosEmb BatchNorm CrossEntropyLoss GroupNorm KLDivLoss PReLU "
-                      "RotaryPositionEmbedding SoftmaxCrossEntropyWithLogits "
-                      "SparseSoftmaxCrossEntropyWithLogits");
+  table.setLayouts(Layouts::Refused,
+                   "ApplyRotaryPosEmb BatchNorm CrossEntropyLoss GroupNorm KLDivLoss PReLU "
+                   "RotaryPositionEmbedding SoftmaxCrossEntropyWithLogits "
+                   "SparseSoftmaxCrossEntropyWithLogits");
 }
 
 } // namespace shardopt::ms

@@ -14,14 +14,6 @@ using namespace mlir;
 
 namespace shardopt::ms {
 
-static std::optional<int64_t> asInt(Attribute attribute) {
-  if (auto flag = dyn_cast_if_present<BoolAttr>(attribute))
-    return flag.getValue();
-  if (auto integer = dyn_cast_if_present<IntegerAttr>(attribute))
-    return integer.getValue().trySExtValue();
-  return std::nullopt;
-}
-
 Attribute PrimitiveBuilder::get(StringRef name, int position) const {
   auto arguments = op->getAttrOfType<ArrayAttr>(kArguments);
   if (arguments && position >= 0 && static_cast<size_t>(position) < arguments.size())
@@ -30,20 +22,12 @@ Attribute PrimitiveBuilder::get(StringRef name, int position) const {
 }
 
 int64_t PrimitiveBuilder::getInt(StringRef name, int position, int64_t otherwise) const {
-  return asInt(get(name, position)).value_or(otherwise);
+  Numbers numbers = getInts(name, position);
+  return numbers.size() == 1 ? numbers.front() : otherwise;
 }
 
 Numbers PrimitiveBuilder::getInts(StringRef name, int position) const {
-  Attribute value = get(name, position);
-  auto tuple = dyn_cast_if_present<ArrayAttr>(value);
-  Numbers numbers;
-  for (Attribute element : tuple ? tuple.getValue() : ArrayRef(value)) {
-    std::optional<int64_t> number = asInt(element);
-    if (!number)
-      return {};
-    numbers.push_back(*number);
-  }
-  return numbers;
+  return Numbers(getIntegers(get(name, position)).value_or(Strategy::Counts()));
 }
 
 int64_t PrimitiveBuilder::wrap(int64_t dim, int64_t rank) {
@@ -128,10 +112,7 @@ void PrimitiveBuilder::alignAll(ArrayRef<int64_t> whole, StringRef reason) {
     for (TensorIndex tensor = 0; tensor < numTensors(); ++tensor)
       if (rank(tensor) >= fromEnd)
         dims.push_back({tensor, -fromEnd});
-    if (llvm::is_contained(whole, dim))
-      keepWhole(dims, reason);
-    else
-      link(dims);
+    linkOrKeep(dims, llvm::is_contained(whole, dim), reason);
   }
 }
 
@@ -155,9 +136,9 @@ void PrimitiveTable::add(StringRef names, const Describe &describe, Handling han
     entries[name] = {describe, handling};
 }
 
-void PrimitiveTable::refuseLayouts(StringRef names) {
+void PrimitiveTable::setLayouts(Layouts layouts, StringRef names) {
   for (StringRef name : llvm::split(names, ' '))
-    entries.find(name)->second.takesLayout = false;
+    entries.find(name)->second.layouts = layouts;
 }
 
 void PrimitiveTable::markLinear(StringRef names) {
@@ -230,7 +211,7 @@ std::optional<Primitive> describePrimitive(Operation *op) {
     b.isOpaque = op->hasAttr("__metamorphosis__") || op->hasAttr("func_type");
   } else if (entry != table.entries.end()) {
     b.handling = entry->second.handling;
-    b.takesLayout = entry->second.takesLayout;
+    b.layouts = entry->second.layouts;
     if (b.numInputs() == 0 && b.handling != Handling::Follows)
       return std::nullopt;
     entry->second.describe(b);

@@ -19,6 +19,10 @@ enum class Handling : uint8_t {
   SelfDefined,
 };
 
+/// What MindSpore does with a strategy of `Layout`s, and not of counts. `Unreliable` means that it
+/// fails on some that suit the op, by no rule that is known.
+enum class Layouts : uint8_t { Taken, Unreliable, Refused };
+
 /// Given a count for each factor and the devices of a stage, says why MindSpore refuses them, in
 /// a clause that follows the op's name. Returns nothing if it does not.
 using Limit = std::function<std::string(llvm::ArrayRef<int64_t> counts, int64_t devices)>;
@@ -37,8 +41,10 @@ struct Primitive {
   bool fixesBatchSize = false;
   /// No strategy may split it, though the default does.
   bool splitsOnlyByDefault = false;
-  /// Its strategy may be a `Layout`, and not only tuples of counts.
-  bool takesLayout = true;
+  Layouts layouts = Layouts::Taken;
+  /// If it returns indices and then values, the factor along which it finds them. Of its parts,
+  /// MindSpore can combine only the values.
+  std::optional<FactorId> searched = {};
   /// It reads a table, its first input, by index. If the table's rows are split, the spare devices
   /// come first in the device matrix.
   bool isLookup = false;

@@ -91,6 +91,8 @@ static void describeTile(PrimitiveBuilder &b) {
       b.link({{source, dim}, {result, dim}});
     else
       b.link({{result, dim}}, {.size = to / from});
+    // A Layout describes the input, and may not split a dimension that is repeated.
+    b.layouts = from > 1 && to > from ? Layouts::Unreliable : b.layouts;
   }
   b.rule.strategyTensors = {static_cast<unsigned>(result)};
   b.resultLayout = Primitive::ResultLayout::Unknown;
@@ -120,10 +122,7 @@ static void linkAroundAxis(PrimitiveBuilder &b, TensorIndex stack, int64_t axis)
     for (TensorIndex tensor = 0; tensor < b.numTensors() && dim != axis; ++tensor)
       if (tensor != stack)
         dims.push_back({tensor, dim - (dim > axis)});
-    if (dim == axis)
-      b.keepWhole(dims, "its elements are separate tensors");
-    else
-      b.link(dims);
+    b.linkOrKeep(dims, dim == axis, "its elements are separate tensors");
   }
   b.cutByDefaultIfFree({0, 0});
 }
@@ -131,13 +130,9 @@ static void linkAroundAxis(PrimitiveBuilder &b, TensorIndex stack, int64_t axis)
 /// Dimensions whose size changes stay whole.
 static PrimitiveTable::Describe resizing(StringRef reason) {
   return [=](PrimitiveBuilder &b) {
-    for (int64_t dim = 0; dim < b.rank(0); ++dim) {
-      Dims dims = {{0, dim}, {b.result(), dim}};
-      if (b.size(dims[0]) == b.size(dims[1]))
-        b.link(dims);
-      else
-        b.keepWhole(dims, reason);
-    }
+    for (int64_t dim = 0; dim < b.rank(0); ++dim)
+      b.linkOrKeep({{0, dim}, {b.result(), dim}}, b.size({0, dim}) != b.size({b.result(), dim}),
+                   reason);
     b.cutByDefaultIfFree({0, 0});
   };
 }
@@ -154,10 +149,8 @@ static void describeStridedSlice(PrimitiveBuilder &b) {
     Dims dims = {{0, from++}, {b.result(), to++}};
     if (isLocal(b))
       b.link(b.size(dims[1]) == 1 ? ArrayRef(dims).take_front() : dims);
-    else if (stride == 1 && b.size(dims[0]) == b.size(dims[1]))
-      b.link(dims);
     else
-      b.keepWhole(dims, kSliced);
+      b.linkOrKeep(dims, stride != 1 || b.size(dims[0]) != b.size(dims[1]), kSliced);
   };
   for (int64_t entry = 0; entry < count && b.fits; ++entry) {
     if (isSet("ellipsis_mask", 6, entry)) {
@@ -229,7 +222,8 @@ void addShapePrimitives(PrimitiveTable &table) {
                      resizing("it pads it"));
   table.markLinear("BroadcastTo Concat ExpandDims Slice SliceExt Split SplitWithSize Squeeze Stack "
                    "StridedSlice Tile Transpose TransposeView");
-  table.refuseLayouts("BroadcastTo Concat PadV3 Slice SliceExt Stack StackExt StridedSlice");
+  table.setLayouts(Layouts::Refused,
+                   "BroadcastTo Concat PadV3 Slice SliceExt Stack StackExt StridedSlice");
   table.addBatchOnly("AsStrided Col2ImExt Diagonal DiagonalView Repeat Im2Col Im2ColExt "
                      "DepthToSpace SpaceToDepth Diag DiagExt Meshgrid PixelShuffle",
                      describeBatch);

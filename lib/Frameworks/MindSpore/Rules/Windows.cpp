@@ -116,8 +116,7 @@ static void limitHalos(PrimitiveBuilder &b, SmallVector<Window> windows) {
   }
   // Once either dimension is split, MindSpore trims the rows that no window reads off the padding.
   std::string untrimmed;
-  for (Window &window :
-       llvm::make_range(windows.begin(), windows.begin() + std::min<size_t>(windows.size(), 2))) {
+  for (Window &window : MutableArrayRef(windows).take_front(2)) {
     if (window.isTransposed || window.size <= window.stride || !hasPadMode(b, "pad", 0))
       continue;
     int64_t unread =
@@ -155,11 +154,7 @@ static void describeConvolution(PrimitiveBuilder &b, Positions at) {
     linkWindows(b, dim, window.size, window.stride, !hasPadMode(b, "valid", 2));
   }
   limitHalos(b, windows);
-  Dims channels = {{weight, 0}, {result, 1}, {b.input(2), 0}};
-  if (isGrouped)
-    b.keepWhole(channels, kGrouped);
-  else
-    b.link(channels);
+  b.linkOrKeep({{weight, 0}, {result, 1}, {b.input(2), 0}}, isGrouped, kGrouped);
   for (int64_t dim = 2; dim < b.rank(weight); ++dim)
     b.keepWhole({{weight, dim}}, "it is the kernel's window");
 }
@@ -170,10 +165,8 @@ static void describeTransposedConvolution(PrimitiveBuilder &b, Positions at) {
   SmallVector<Window> windows;
   for (int64_t dim = 2; dim < b.rank(0); ++dim) {
     windows.push_back(readWindow(b, dim, at, /*isTransposed=*/true));
-    if (hasPadMode(b, "valid", 2))
-      b.keepWhole({{0, dim}, {b.result(), dim}}, "MindSpore does not split it with pad_mode valid");
-    else
-      b.link({{0, dim}, {b.result(), dim}});
+    b.linkOrKeep({{0, dim}, {b.result(), dim}}, hasPadMode(b, "valid", 2),
+                 "MindSpore does not split it with pad_mode valid");
   }
   limitHalos(b, windows);
   b.link({{1, 1}, {b.result(), 1}});
@@ -221,8 +214,9 @@ void addWindowPrimitives(PrimitiveTable &table) {
       "UpsampleBilinear2D UpsampleBicubic2D UpsampleTrilinear3D ResizeNearestNeighborV2 "
       "ResizeBicubic ResizeLinear1D LRN GridSampler3D MaxUnpool2DExt",
       describeBatch);
-  table.refuseLayouts("AvgPool Conv2D Conv2DTranspose Conv3D Convolution MaxPool MaxPool3D "
-                      "ResizeBilinearV2 ResizeNearestNeighbor");
+  table.setLayouts(Layouts::Refused,
+                   "AvgPool Conv2D Conv2DTranspose Conv3D Convolution MaxPool MaxPool3D "
+                   "ResizeBilinearV2 ResizeNearestNeighbor");
 }
 
 } // namespace shardopt::ms
