@@ -211,6 +211,9 @@ bool checkConfig(Config &config, std::optional<int64_t> devices, bool repairs, M
     size_t shown = repairs || !message.fix.empty() ? 1 : nearest.size();
     for (const Degrees &degrees : ArrayRef(nearest).take_front(needsDegrees ? shown : 0))
       if (std::vector<Change> changes = listChanges(config, degrees); !changes.empty()) {
+        if (runnable != count && devices && message.fix.empty())
+          message.edits.push_back({"option", message.position, "--devices", std::to_string(count),
+                                   std::to_string(runnable)});
         offerFix(message, changes);
         if (runnable != count)
           message.fix += formatv(", on {0} devices", runnable);

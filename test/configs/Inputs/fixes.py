@@ -118,8 +118,8 @@ def apply_edits(config, message):
     """The config after the edits that a message carries as data."""
     config = copy.deepcopy(config)
     for edit in message["edits"]:
-        assert edit["kind"] == "setting", edit
-        put(config, edit["subject"], parse_value(edit["after"]))
+        if edit["kind"] == "setting":
+            put(config, edit["subject"], parse_value(edit["after"]))
     return config
 
 
