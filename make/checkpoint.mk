@@ -44,9 +44,10 @@ CHECKPOINT_FUZZ := build/fuzz/checkpoint
 CHECKPOINT_FUZZ_CXX := clang++-22 -std=c++20 -O1 -g1 -fsanitize=fuzzer,address,undefined \
   -fno-sanitize-recover=all -Wno-deprecated-declarations -Iinclude -Ilib -isystem /usr/lib/llvm-22/include
 CHECKPOINT_FUZZ_OBJECTS := $(patsubst %,$(CHECKPOINT_FUZZ)/%.o, \
-  $(addprefix Checkpoint/,File Json MindSporeCheckpoint Record Safetensors Slices StrategyFile TensorFile) \
-  $(addprefix Plan/,Names PlanMatcher PlanReader PlanWriter Yaml FieldReader Settings) Schedule/Schedule \
-  $(addprefix Layout/,Layout LayoutSpec LayoutSyntax Mesh Split) Support/Files Support/Wording)
+  $(addprefix Checkpoint/,File Json Record Slices TensorFile) \
+  $(patsubst lib/%.cpp,%,$(wildcard lib/Checkpoint/Formats/*.cpp)) \
+  $(addprefix Plan/,Names PlanMatcher PlanReader PlanWriter Yaml FieldReader Settings) Cost/Schedule/Schedule \
+  $(addprefix Layout/,Layout LayoutSpec LayoutSyntax Mesh Split) $(addprefix Support/,Files Quantity Wording))
 
 $(CHECKPOINT_FUZZ)/%.o: lib/%.cpp
 	@mkdir -p $(@D)

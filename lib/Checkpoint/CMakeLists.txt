@@ -1,5 +1,5 @@
 shardopt_library(ShardOptCheckpoint NO_IR LINK ShardOptReaders ShardOptPlan ZLIB::ZLIB
   UPSTREAM LLVMSupport)
 # protozero reports bad input by throwing. These files catch all of it.
-set_source_files_properties(MindSporeCheckpoint.cpp StrategyFile.cpp PROPERTIES
-  COMPILE_OPTIONS -fexceptions SKIP_PRECOMPILE_HEADERS ON)
+set_source_files_properties(Formats/MindSporeCheckpoint.cpp Formats/StrategyFile.cpp
+  PROPERTIES COMPILE_OPTIONS -fexceptions SKIP_PRECOMPILE_HEADERS ON)

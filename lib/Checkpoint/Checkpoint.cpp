@@ -28,24 +28,31 @@ static std::string describeSource(const Inventory &inventory) {
                  step.empty() ? "" : " at step " + step, inventory.scheme.describe());
 }
 
-static void checkSource(Inventory &inventory, const CheckpointOptions &options, bool writes,
-                        Problems &log) {
+static void checkSource(Inventory &inventory, Problems &log) {
+  reportMissing(inventory, log);
+  // A framework's own format has many types that no other has.
   for (const CheckpointTensor &tensor : inventory.tensors)
-    if (const ElementType &type = tensor.transfer.type;
-        !type.safetensorsName.empty() && !type.isKnown() && !tensor.stored.empty())
+    if (tensor.isSound && !tensor.stored.empty() && !tensor.transfer.type.isKnown() &&
+        getFormatOfFile(tensor.stored.front().file->getPath()).framework.empty())
       log.addFor(
           tensor.name, Severity::Warning, "unchecked",
           {tensor.stored.front().file->getPath().str()},
-          "has the type '" + type.getName() +
+          "has the type '" + tensor.transfer.type.name +
               "', which is not one of the format's that we know; its bytes pass as they are");
-  checkCompleteness(inventory, options, log);
-  checkShardCount(inventory, options, log);
+  if (inventory.writes && !inventory.folder.unreadState.empty())
+    log.addAbsence(inventory.options.allowMissing, inventory.folder.path,
+                   "the output would lack the optimizer state in " +
+                       listNames(inventory.folder.unreadState),
+                   "to keep it, move the files of other steps away, and leave in it only state "
+                   "that no other file has; to do without it, pass --allow-missing");
+  checkCompleteness(inventory, log);
+  checkShardCount(inventory, log);
   checkFiling(inventory, log);
   checkAgainstRecord(inventory, log);
   checkSegments(inventory, log);
   checkState(inventory, log);
-  checkChecksums(inventory, options.threads, log);
-  checkDistinctSlices(inventory, options, writes, log);
+  checkChecksums(inventory, log);
+  checkDistinctSlices(inventory, log);
 }
 
 static void reportOtherFiles(const Folder &folder, const CheckpointOptions &options,
@@ -64,15 +71,14 @@ static void reportOtherFiles(const Folder &folder, const CheckpointOptions &opti
 
 CheckpointResult checkCheckpoint(const CheckpointOptions &options) {
   Problems log;
-  std::unique_ptr<Inventory> inventory = Inventory::take(options, /*mends=*/false, log);
+  std::unique_ptr<Inventory> inventory = Inventory::take(options, /*writes=*/false, log);
   if (!inventory)
     return {log.collect(options.warnings), ""};
   resolveTargets(*inventory, log);
-  reportMissing(*inventory, options, /*mends=*/false, [](auto &, auto &) { return true; }, log);
-  checkSource(*inventory, options, /*writes=*/false, log);
-  transferTensors(*inventory, options, log);
+  checkSource(*inventory, log);
+  transferTensors(*inventory, log);
   if (inventory->target)
-    checkLoads(*inventory, options, log);
+    checkLoads(*inventory, log);
 
   CheckpointResult result = {log.collect(options.warnings), ""};
   if (result.succeeded())
@@ -84,21 +90,16 @@ CheckpointResult checkCheckpoint(const CheckpointOptions &options) {
 CheckpointResult reshardCheckpoint(const CheckpointOptions &options, const ReshardOptions &what) {
   Problems log;
   auto getResult = [&] { return CheckpointResult{log.collect(options.warnings), ""}; };
-  std::unique_ptr<Inventory> inventory = Inventory::take(options, /*mends=*/true, log);
+  std::unique_ptr<Inventory> inventory = Inventory::take(options, /*writes=*/true, log);
   if (!inventory || !inventory->target)
     return getResult();
   resolveTargets(*inventory, log);
   Output output(*inventory, what, log);
   output.prepare();
-  auto isNeeded = [](const CheckpointTensor &tensor, const Slice &gap) {
-    return any_of(tensor.transfer.targets,
-                  [&](auto &target) { return target.slice.overlaps(gap); });
-  };
-  reportMissing(*inventory, options, /*mends=*/true, isNeeded, log);
-  checkSource(*inventory, options, /*writes=*/true, log);
+  checkSource(*inventory, log);
   if (!getResult().succeeded() || !output.createFiles())
     return getResult();
-  transferTensors(*inventory, options, log);
+  transferTensors(*inventory, log);
   if (!getResult().succeeded() || !output.publish())
     return getResult();
   reportOtherFiles(inventory->folder, options, log);

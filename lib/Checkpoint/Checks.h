@@ -17,7 +17,7 @@ void checkState(const Inventory &inventory, Problems &log);
 /// A `--from` that contradicts the checkpoint's own record.
 void checkAgainstRecord(const Inventory &inventory, Problems &log);
 /// Whether each rank of the target finds in its folder just the slices that it needs.
-void checkLoads(const Inventory &inventory, const CheckpointOptions &options, Problems &log);
+void checkLoads(const Inventory &inventory, Problems &log);
 
 // On fused and quantized weights, in FusedChecks.cpp.
 
@@ -30,27 +30,26 @@ void checkSegments(const Inventory &inventory, Problems &log);
 // On what no layout lists, in Completeness.cpp and Pieces.cpp.
 
 /// Absent, empty and undersized tensors. Sets `isConfirmedByConfig`.
-void checkCompleteness(Inventory &inventory, const CheckpointOptions &options, Problems &log);
+void checkCompleteness(Inventory &inventory, Problems &log);
 /// Whether PyTorch's last shards may be lost, which no file says.
-void checkShardCount(const Inventory &inventory, const CheckpointOptions &options, Problems &log);
+void checkShardCount(const Inventory &inventory, Problems &log);
 
 // On where files lie, in Misfiled.cpp.
 
 /// Files that another rank saved, by their names or by the record.
 void checkFiling(const Inventory &inventory, Problems &log);
 /// `RankRecord::samples` for the files of one rank.
-std::string sampleSlices(llvm::ArrayRef<const WeightFile *> files);
+std::string sampleSlices(llvm::ArrayRef<WeightFile> files);
 /// A short hash of a sample of each rank's data.
 std::map<int64_t, std::string> sampleRanks(const Folder &folder);
 
 // On data, in DataChecks.cpp.
 
-void checkChecksums(const Inventory &inventory, unsigned threads, Problems &log);
-/// Slices that should differ and are identical. `writes` says that a conversion would use them.
-void checkDistinctSlices(const Inventory &inventory, const CheckpointOptions &options, bool writes,
-                         Problems &log);
+void checkChecksums(const Inventory &inventory, Problems &log);
+/// Slices that should differ and are identical.
+void checkDistinctSlices(const Inventory &inventory, Problems &log);
 /// Runs the transfer of every sound tensor, and reports the replicas that differ.
-void transferTensors(Inventory &inventory, const CheckpointOptions &options, Problems &log);
+void transferTensors(Inventory &inventory, Problems &log);
 
 } // namespace shardopt::checkpoint
 

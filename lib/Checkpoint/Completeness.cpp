@@ -20,8 +20,9 @@ constexpr StringLiteral kConfigName = "config.json";
 
 class CompletenessChecker {
 public:
-  CompletenessChecker(Inventory &inventory, const CheckpointOptions &options, Problems &log)
-      : inventory(inventory), options(options), log(log), position{inventory.folder.path} {}
+  CompletenessChecker(Inventory &inventory, Problems &log)
+      : inventory(inventory), options(inventory.options), log(log),
+        position{inventory.folder.path} {}
 
   void run() {
     if (inventory.tensors.empty())
@@ -35,15 +36,14 @@ public:
     checkListedState();
     checkShapes();
     checkLayers();
+    checkLoneRank();
   }
 
 private:
   void reportAbsent(ArrayRef<std::string> names, const Twine &why) {
-    if (names.empty())
-      return;
-    log.add(options.allowMissing ? Severity::Warning : Severity::Error, "missing-tensor", position,
-            "the checkpoint lacks " + listTensors(names) + ", " + why)
-        .fix = options.allowMissing ? "" : "if it is meant to be partial, pass --allow-missing";
+    if (!names.empty())
+      log.addAbsence(options.allowMissing, position.file,
+                     "the checkpoint lacks " + listTensors(names) + ", " + why);
   }
 
   /// What is wrong with the config's settings is for shard-opt to say.
@@ -52,8 +52,7 @@ private:
     if (!sys::fs::is_regular_file(configPath))
       return;
     Expected<std::string> text = readSmallFile(configPath, kMaxPlanBytes);
-    auto skipMember = [](StringRef, StringRef) { return Error::success(); };
-    if (Error error = text ? forEachJsonMember(*text, skipMember) : text.takeError()) {
+    if (Error error = text ? JsonDocument::parse(*text).takeError() : text.takeError()) {
       log.warning("unchecked", {configPath},
                   "the tensors are not compared with this config: " + toString(std::move(error)));
       return;
@@ -106,16 +105,25 @@ private:
       return stem.consume_front("part") && !stem.getAsInteger(10, number);
     };
     for (const RankFiles &rank : make_second_range(inventory.folder.ranks)) {
-      if (none_of(rank.files, isPart) ||
-          any_of(expectedToOptional(listFolder(rank.folder)).value_or(std::vector<std::string>()),
-                 isIndex))
+      if (none_of(rank.files, isPart) || any_of(listVisible(rank.folder), isIndex))
         continue;
-      log.add(options.allowMissing ? Severity::Warning : Severity::Error, "missing-tensor",
-              {rank.folder},
-              "without '" + kUnifiedIndex + "', nothing says whether all parts are here")
-          .fix = options.allowMissing ? "" : "fetch it; if no part is lost, pass --allow-missing";
+      log.addAbsence(options.allowMissing, rank.folder,
+                     "without '" + kUnifiedIndex + "', nothing says whether all parts are here",
+                     "fetch it; if no part is lost, pass --allow-missing");
       return;
     }
+  }
+
+  /// The first of several ranks looks just like the only one.
+  void checkLoneRank() {
+    const Folder &folder = inventory.folder;
+    StringRef file = folder.ranks.begin()->second.files.front().file->getPath();
+    if (inventory.lacksLayout && inventory.scheme.ranks == 1 && !inventory.isConfirmedByConfig &&
+        (folder.hasRankFolders || parseFileRank(file)))
+      log.warning("unchecked", position,
+                  "only rank 0 is here, and nothing shows whether it holds the whole model")
+          .fix = "if it does, pass --from unsplit; else fetch the other ranks, and give their "
+                 "layout with --from";
   }
 
   /// A file of state alone is no fault, but where other state has its parameter, all should.
@@ -219,8 +227,8 @@ private:
 
 } // namespace
 
-void checkCompleteness(Inventory &inventory, const CheckpointOptions &options, Problems &log) {
-  CompletenessChecker(inventory, options, log).run();
+void checkCompleteness(Inventory &inventory, Problems &log) {
+  CompletenessChecker(inventory, log).run();
 }
 
 } // namespace shardopt::checkpoint

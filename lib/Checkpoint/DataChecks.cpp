@@ -2,7 +2,6 @@
 
 #include "Checkpoint/Checks.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/ThreadPool.h"
 #include "llvm/Support/xxhash.h"
@@ -11,14 +10,6 @@ using namespace llvm;
 
 namespace shardopt::checkpoint {
 namespace {
-
-/// Up to `size` bytes of a slice. A read that fails here fails again in the transfer, which says
-/// so.
-std::string readPart(const StoredSlice &slice, uint64_t offset, uint64_t size) {
-  std::string bytes(std::min(size, slice.tensor->getByteSize() - offset), '\0');
-  consumeError(slice.tensor->read(*slice.file, offset, {bytes.data(), bytes.size()}));
-  return bytes;
-}
 
 enum class Likeness : uint8_t { Different, Constant, Identical };
 
@@ -29,11 +20,11 @@ Likeness compareSlices(const StoredSlice &a, const StoredSlice &b) {
   uint64_t size = a.tensor->getByteSize(), width = std::lcm<uint64_t>(a.tensor->type.bits, 8) / 8;
   if (size != b.tensor->getByteSize())
     return Likeness::Different;
-  std::string first = readPart(a, 0, width);
+  std::string first = a.tensor->sample(*a.file, 0, width);
   bool isConstant = true;
   for (uint64_t offset = 0; offset < size; offset += kBlock) {
-    std::string block = readPart(a, offset, kBlock);
-    if (block != readPart(b, offset, kBlock))
+    std::string block = a.tensor->sample(*a.file, offset, kBlock);
+    if (block != b.tensor->sample(*b.file, offset, kBlock))
       return Likeness::Different;
     StringRef bytes = block;
     isConstant =
@@ -57,7 +48,8 @@ Twins findTwins(const CheckpointTensor &tensor) {
     if (source.slice.countHeld() < 2)
       continue;
     uint64_t size = slice.tensor->getByteSize();
-    std::string sample = readPart(slice, 0, kSample) + readPart(slice, size / 2, kSample);
+    std::string sample = slice.tensor->sample(*slice.file, 0, kSample) +
+                         slice.tensor->sample(*slice.file, size / 2, kSample);
     auto [other, isNew] = bySample.try_emplace(xxh3_64bits(sample), &source);
     if (isNew)
       continue;
@@ -105,17 +97,18 @@ void reportDifference(const CheckpointTensor &tensor, const Inventory &inventory
 
 } // namespace
 
-void checkChecksums(const Inventory &inventory, unsigned threads, Problems &log) {
+void checkChecksums(const Inventory &inventory, Problems &log) {
   std::vector<std::pair<const WeightFile *, std::string>> faults;
   for (const RankFiles &rank : make_second_range(inventory.folder.ranks))
     for (const WeightFile &weights : rank.files)
       if (weights.index.checksum)
         faults.emplace_back(&weights, "");
+  unsigned threads = inventory.options.threads;
   DefaultThreadPool pool(hardware_concurrency(std::min(threads ? threads : 16, 64U)));
   for (auto &entry : faults)
     pool.async([&entry] {
-      const auto &[file, index] = *entry.first;
-      Expected<uint32_t> checksum = computeChecksum(*file, index);
+      const auto &[file, index, format] = *entry.first;
+      Expected<uint32_t> checksum = format->computeChecksum(*file, index);
       if (!checksum)
         entry.second = toString(checksum.takeError());
       else if (*checksum != index.checksum)
@@ -128,8 +121,7 @@ void checkChecksums(const Inventory &inventory, unsigned threads, Problems &log)
       log.error("bad-input", {weights->file->getPath().str()}, fault);
 }
 
-void checkDistinctSlices(const Inventory &inventory, const CheckpointOptions &options, bool writes,
-                         Problems &log) {
+void checkDistinctSlices(const Inventory &inventory, Problems &log) {
   std::vector<std::pair<const CheckpointTensor *, Twins>> found;
   size_t telling = 0;
   for (const CheckpointTensor &tensor : inventory.tensors) {
@@ -142,8 +134,8 @@ void checkDistinctSlices(const Inventory &inventory, const CheckpointOptions &op
   }
   bool areMost = found.size() > 1 && 2 * found.size() > telling;
   // What we wrote has the twins of its source, and its record shows a file that was copied.
-  bool refuses = (writes || areMost) && inventory.scheme.kind != Scheme::Kind::Record &&
-                 !options.warnings.ignored.contains("identical-slices");
+  bool refuses = (inventory.writes || areMost) && inventory.scheme.kind != Scheme::Kind::Record &&
+                 !inventory.options.warnings.ignored.contains("identical-slices");
   // MindSpore joins the slices before saving unless told not to. A strategy without shapes would
   // then multiply every size, and this is the only sign of it.
   bool wasJoined = inventory.scheme.kind == Scheme::Kind::Strategy && areMost;
@@ -171,8 +163,9 @@ void checkDistinctSlices(const Inventory &inventory, const CheckpointOptions &op
   }
 }
 
-void transferTensors(Inventory &inventory, const CheckpointOptions &options, Problems &log) {
-  std::vector<NamePattern> keepFirst(options.keepFirst.begin(), options.keepFirst.end());
+void transferTensors(Inventory &inventory, Problems &log) {
+  std::vector<NamePattern> keepFirst(inventory.options.keepFirst.begin(),
+                                     inventory.options.keepFirst.end());
   std::vector<Transfer *> transfers;
   for (CheckpointTensor &tensor : inventory.tensors) {
     Transfer &transfer = tensor.transfer;
@@ -193,7 +186,7 @@ void transferTensors(Inventory &inventory, const CheckpointOptions &options, Pro
                            transfer.type.bits));
   }
   handleAllErrors(
-      runTransfers(transfers, options.threads, options.progress),
+      runTransfers(transfers, inventory.options.threads, inventory.options.progress),
       [&](const FileError &error) {
         log.error("io-error", {error.getFileName().str()}, error.messageWithoutFileInfo());
       },

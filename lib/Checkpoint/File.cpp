@@ -9,6 +9,7 @@
 
 #include <atomic>
 #include <fcntl.h>
+#include <filesystem>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -94,34 +95,29 @@ Error File::withDescriptor(function_ref<Error(int)> use) const {
   return error;
 }
 
+/// Repeats `pread` or `pwrite` until all of `bytes` is done.
+template <typename Call, typename Bytes>
+static Error repeat(Call call, StringRef verb, int descriptor, uint64_t offset, Bytes bytes) {
+  while (!bytes.empty()) {
+    ssize_t count =
+        sys::RetryAfterSignal(-1, call, descriptor, bytes.data(), bytes.size(), off_t(offset));
+    if (count <= 0)
+      return count < 0 ? makeSystemError(verb + " the file")
+                       : createStringError("the file ends early, at byte " + Twine(offset));
+    offset += count;
+    bytes = bytes.drop_front(count);
+  }
+  return Error::success();
+}
+
 Error File::read(uint64_t offset, MutableArrayRef<char> buffer) const {
-  return withDescriptor([&](int opened) -> Error {
-    while (!buffer.empty()) {
-      ssize_t count =
-          sys::RetryAfterSignal(-1, ::pread, opened, buffer.data(), buffer.size(), off_t(offset));
-      if (count < 0)
-        return makeSystemError("read the file");
-      if (count == 0)
-        return createStringError("the file ends early, at byte " + Twine(offset));
-      offset += count;
-      buffer = buffer.drop_front(count);
-    }
-    return Error::success();
-  });
+  return withDescriptor(
+      [&](int opened) { return repeat(::pread, "read", opened, offset, buffer); });
 }
 
 Error File::write(uint64_t offset, ArrayRef<char> data) const {
-  return withDescriptor([&](int opened) -> Error {
-    while (!data.empty()) {
-      ssize_t count =
-          sys::RetryAfterSignal(-1, ::pwrite, opened, data.data(), data.size(), off_t(offset));
-      if (count <= 0)
-        return makeSystemError("write the file");
-      offset += count;
-      data = data.drop_front(count);
-    }
-    return Error::success();
-  });
+  return withDescriptor(
+      [&](int opened) { return repeat(::pwrite, "write", opened, offset, data); });
 }
 
 Error File::close(bool sync) {
@@ -160,6 +156,11 @@ std::string joinPath(StringRef folder, const Twine &name) {
   return std::string(path);
 }
 
+std::string resolvePath(StringRef path) {
+  std::error_code ignored;
+  return std::filesystem::weakly_canonical(std::filesystem::absolute(path.str(), ignored), ignored);
+}
+
 Expected<std::vector<std::string>> listFolder(StringRef folder) {
   std::vector<std::string> names;
   std::error_code code;
@@ -169,6 +170,12 @@ Expected<std::vector<std::string>> listFolder(StringRef folder) {
   if (code)
     return createStringError("cannot list the folder: " + code.message());
   sort(names);
+  return names;
+}
+
+std::vector<std::string> listVisible(StringRef folder) {
+  auto names = expectedToOptional(listFolder(folder)).value_or(std::vector<std::string>());
+  erase_if(names, [](StringRef name) { return name.starts_with("."); });
   return names;
 }
 

@@ -63,8 +63,13 @@ llvm::Expected<std::string> readSmallFile(llvm::StringRef path, uint64_t limit);
 
 std::string joinPath(llvm::StringRef folder, const llvm::Twine &name);
 
+/// An absolute path, with links followed as far as it exists.
+std::string resolvePath(llvm::StringRef path);
+
 /// The names in a folder, sorted.
 llvm::Expected<std::vector<std::string>> listFolder(llvm::StringRef folder);
+/// The same without hidden names. Empty if the folder cannot be listed.
+std::vector<std::string> listVisible(llvm::StringRef folder);
 
 } // namespace shardopt::checkpoint
 

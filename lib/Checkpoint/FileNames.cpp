@@ -1,6 +1,6 @@
 #include "Checkpoint/FileNames.h"
 
-#include "Checkpoint/StrategyFile.h"
+#include "Checkpoint/Formats/Format.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
@@ -15,8 +15,6 @@ bool isIndex(StringRef name) {
   return name.ends_with(".safetensors.index.json") || name == kUnifiedIndex;
 }
 
-bool isSafetensors(StringRef name) { return name.ends_with_insensitive(".safetensors"); }
-
 bool isPickle(StringRef name) {
   return is_contained<StringRef>({".bin", ".pt", ".pth", ".pkl", ".pickle", ".distcp"},
                                  sys::path::extension(name).lower());
@@ -25,10 +23,9 @@ bool isPickle(StringRef name) {
 bool isWeights(StringRef folder, StringRef name) {
   if (name.starts_with(".") || sys::fs::is_directory(joinPath(folder, name)))
     return false;
-  if (!name.ends_with_insensitive(".ckpt"))
-    return isSafetensors(name) || isIndex(name);
-  // Weights and strategies share the extension.
-  return !isStrategyFile(joinPath(folder, name));
+  const Format *format = findFormatOfFile(name);
+  return format ? !format->isOtherKind || !format->isOtherKind(joinPath(folder, name))
+                : isIndex(name);
 }
 
 bool isForeignWeights(StringRef name) {

@@ -17,7 +17,6 @@ inline constexpr llvm::StringLiteral kUnifiedIndex = "param_name_map.json";
 inline constexpr llvm::StringLiteral kIterationMetadata = "metadata.json";
 
 bool isIndex(llvm::StringRef name);
-bool isSafetensors(llvm::StringRef name);
 bool isPickle(llvm::StringRef name);
 /// Weights that we can read, or their index.
 bool isWeights(llvm::StringRef folder, llvm::StringRef name);

@@ -31,11 +31,6 @@ bool namesPlaceInMesh(StringRef name) {
   return kPlace.match(name);
 }
 
-std::string getRealPath(StringRef path) {
-  SmallString<256> real;
-  return sys::fs::real_path(path, real) ? path.str() : std::string(real);
-}
-
 std::set<std::string> getAllSeries(const FileNamesByRank &names) {
   std::set<std::string> series;
   for (const std::vector<std::string> &files : make_second_range(names))
@@ -69,16 +64,14 @@ public:
 
 private:
   bool fail(StringRef path, const Twine &text, const Twine &fix = "") {
-    log.error("bad-input", {path.str()}, text).fix = fix.str();
+    log.refuse(path, text, fix);
     return false;
   }
 
   std::vector<std::string> list(StringRef path) {
-    Expected<std::vector<std::string>> entries = listFolder(path);
-    if (entries)
-      return std::move(*entries);
-    fail(path, toString(entries.takeError()));
-    return {};
+    std::vector<std::string> entries;
+    log.succeeds(listFolder(path).moveInto(entries), path);
+    return entries;
   }
 
   void addRank(int64_t rank, StringRef path) {
@@ -128,8 +121,7 @@ private:
   /// A file that an index lists with others is only a part.
   bool checkLoneFile() {
     StringRef name = names[0].front();
-    for (const std::string &index :
-         expectedToOptional(listFolder(folders[0])).value_or(std::vector<std::string>())) {
+    for (const std::string &index : listVisible(folders[0])) {
       if (!isIndex(index))
         continue;
       std::optional<WeightMap> map = expectedToOptional(readIndex(joinPath(folders[0], index)));
@@ -144,7 +136,7 @@ private:
 
   /// Outside rank folders, files may be named for their ranks, or lie in the folder of one.
   bool findRanksByName() {
-    std::string place = folders[0], real = getRealPath(place);
+    std::string place = folders[0], real = resolvePath(place);
     iteration = parseIterationName(sys::path::filename(real));
     FileNamesByRank byRank;
     size_t numbered = 0;
@@ -238,7 +230,7 @@ private:
   bool findFilesBelow(ArrayRef<std::string> entries) {
     if (!pickle.empty())
       return failOnPickle(pickle);
-    std::vector<std::string> candidates;
+    std::vector<std::string> candidates, others;
     std::map<int64_t, std::string> iterations;
     bool isUnfinished = false;
     for (const std::string &name : entries) {
@@ -250,15 +242,22 @@ private:
       if (name.front() != '.' && sys::fs::is_directory(first) &&
           any_of(list(first), [&](StringRef file) { return isWeights(first, file); }))
         candidates.push_back(inner);
+      else if (name.front() != '.' && hasTensorsBelow(inner, 2))
+        others.push_back(name);
     }
     if (candidates.empty() && !iterations.empty())
       return enterIteration(iterations);
     if (candidates.size() > 1)
       return fail(folder.path, "the folder holds several checkpoints: " + listNames(candidates),
                   "give one of them");
+    if (candidates.empty() && !others.empty())
+      return fail(folder.path,
+                  "the folder holds no weights itself, but has some in " + listNames(others),
+                  "give the folder of one checkpoint");
     if (candidates.empty())
-      return fail(folder.path, isUnfinished ? "a conversion into this folder has not finished"
-                                            : "the folder holds no .safetensors or .ckpt weights");
+      return fail(folder.path, isUnfinished
+                                   ? "a conversion into this folder has not finished"
+                                   : "the folder holds no " + listFormats(".") + " weights");
     return enter(candidates.front());
   }
 
@@ -409,33 +408,26 @@ private:
       std::string path = joinPath(files.folder, kRecordName);
       if (!sys::fs::exists(path))
         continue;
-      Expected<std::string> text = readSmallFile(path, kMaxJsonBytes);
-      auto parsed = text ? parseRankRecord(*text) : text.takeError();
-      if (!parsed) {
-        fail(path, toString(parsed.takeError()));
-        folder.record.reset();
-        return;
-      }
+      Expected<JsonDocument> document = JsonDocument::read(path);
+      auto parsed = document ? parseRankRecord(document->getRoot()) : document.takeError();
+      if (!log.succeeds(parsed.takeError(), path))
+        return folder.record.reset();
       if (isAboutOtherFiles(*parsed, files))
         continue;
       folder.recordedSamples[folder.hasRankFolders ? rank : parsed->rank] =
           std::move(parsed->samples);
       records[rank] = std::move(*parsed);
-      if (Error error =
-              folder.record ? Error::success() : parseRecord(*text).moveInto(folder.record))
-        return (void)fail(path, toString(std::move(error)));
+      if (!folder.record &&
+          !log.succeeds(parseRecord(document->getRoot()).moveInto(folder.record), path))
+        return;
     }
     if (!folder.record)
       return;
     folder.step = folder.record->step;
-    if (folder.hasRankFolders) {
-      checkRecords(records);
-    } else {
-      // One rank's folder was given, and the others are missing from that.
-      auto node = folder.ranks.extract(folder.ranks.begin());
-      node.key() = records.begin()->second.rank;
-      folder.ranks.insert(std::move(node));
-    }
+    if (folder.hasRankFolders)
+      return checkRecords(records);
+    // One rank's folder was given, and the others are missing from that.
+    folder.renumber(records.begin()->second.rank);
   }
 
   void checkRecords(const std::map<int64_t, RankRecord> &records) {

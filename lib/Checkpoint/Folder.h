@@ -30,6 +30,13 @@ struct Folder {
                         damaged.empty() ? 0 : damaged.rbegin()->first);
   }
 
+  /// Gives the only rank another number.
+  void renumber(int64_t rank) {
+    auto node = ranks.extract(ranks.begin());
+    node.key() = rank;
+    ranks.insert(std::move(node));
+  }
+
   std::string path;
   bool hasRankFolders = false;
   /// The fewest ranks that there can be, by the names of files and folders.
@@ -46,13 +53,18 @@ struct Folder {
   std::optional<Pieces> pieces;
   /// The paths of what lies beside the weights and holds no tensors, such as a tokenizer.
   std::vector<std::string> otherFiles;
+  /// The unread files that tell no step, and hold optimizer state that the ranks lack.
+  std::vector<std::string> unreadState;
 };
 
 /// Sets `folder.pieces` if its files say where their slices lie. False after logging why not.
 bool findPieces(Folder &folder, Problems &log);
 
+/// Whether a folder, or one less than `depth` levels down, has tensors in any format.
+bool hasTensorsBelow(llvm::StringRef folder, unsigned depth);
+
 /// Names every file in and beside the ranks that holds tensors and was not read, other steps aside,
-/// and sets `folder.otherFiles`.
+/// and sets `folder.otherFiles` and `folder.unreadState`.
 void accountForFiles(Folder &folder, Problems &log);
 
 } // namespace shardopt::checkpoint

@@ -134,35 +134,35 @@ std::vector<PlanSubject> addTiedCopies(std::vector<PlanSubject> subjects, const 
   return subjects;
 }
 
-void assignSource(Inventory &inventory, const CheckpointOptions &options, bool mends,
-                  Problems &log) {
+void assignSource(Inventory &inventory, Problems &log) {
   const Scheme &scheme = inventory.scheme;
   std::vector<PlanSubject> subjects =
       addTiedCopies(inventory.getSubjects(), scheme, inventory, log);
   std::vector<Listing> listings =
-      scheme.assign(subjects, inventory.hasAllNames && !options.allowMissing, log);
+      scheme.assign(subjects, inventory.hasAllNames && !inventory.options.allowMissing, log);
   for (auto [index, listing] : enumerate(listings)) {
     if (index < inventory.tensors.size())
       inventory.tensors[index].source = std::move(listing);
     else if (const TensorShape &stages = listing.distributions.front().stages;
              !stages.empty() && inventory.hasAllNames)
-      log.add(mends ? Severity::Warning : Severity::Error, "missing-tensor",
+      log.add(inventory.writes ? Severity::Warning : Severity::Error, "missing-tensor",
               {inventory.folder.path},
               "stage " + listNumbers(stages) + " lacks '" + subjects[index].name +
                   "', which is tied to '" + listing.tiedTo + "'")
-          .fix = mends ? "" : makeReshardCommand(options, scheme.path, options.refit);
+          .fix = inventory.writes ? "" : makeReshardCommand(inventory.options, scheme.path);
   }
 }
 
-void assignTarget(Inventory &inventory, const CheckpointOptions &options, Problems &log) {
+void assignTarget(Inventory &inventory, Problems &log) {
   const Scheme &scheme = *inventory.target;
   std::vector<PlanSubject> subjects =
       addTiedCopies(inventory.getSubjects(), scheme, inventory, log);
   // One plan on both sides has said already what is wrong with it.
   Problems repeated;
   bool isRepeat = scheme.plan && scheme.path == inventory.scheme.path;
-  std::vector<Listing> listings = scheme.assign(
-      subjects, inventory.hasAllNames && !options.allowMissing, isRepeat ? repeated : log);
+  std::vector<Listing> listings =
+      scheme.assign(subjects, inventory.hasAllNames && !inventory.options.allowMissing,
+                    isRepeat ? repeated : log);
   for (auto [index, listing] : enumerate(listings))
     (index < inventory.tensors.size() ? inventory.tensors[index]
                                       : inventory.add(subjects[index].name))
@@ -202,17 +202,15 @@ std::vector<PlanSubject> Inventory::getSubjects() const {
   return subjects;
 }
 
-std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, bool mends,
+std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, bool writes,
                                            Problems &log) {
-  auto inventory = std::make_unique<Inventory>();
+  auto inventory = std::make_unique<Inventory>(options, writes);
   std::optional<Folder> folder = Folder::open(options.path, options.step, log);
   std::optional<Scheme> scheme;
   // One rank, given alone, is rank 0 of an unsplit layout.
   if (folder && !folder->hasRankFolders && options.from == kUnsplit && folder->ranks.size() == 1 &&
       folder->damaged.empty()) {
-    auto node = folder->ranks.extract(folder->ranks.begin());
-    node.key() = 0;
-    folder->ranks.insert(std::move(node));
+    folder->renumber(0);
     folder->namedRanks = 1;
     folder->recordedSamples.clear();
   }
@@ -227,7 +225,7 @@ std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, boo
     scheme = options.from.empty() ? Scheme::find(*folder, options.to, log)
                                   : Scheme::getUnsplit(folder->namedRanks);
   }
-  if (options.to == kUnsplit || (options.to.empty() && mends))
+  if (options.to == kUnsplit || (options.to.empty() && writes))
     inventory->target = Scheme::getUnsplit(1);
   else if (!options.to.empty())
     inventory->target = options.to == options.from && !(folder && folder->pieces)
@@ -248,14 +246,14 @@ std::unique_ptr<Inventory> Inventory::take(const CheckpointOptions &options, boo
   inventory->lacksLayout = inventory->scheme.kind == Scheme::Kind::Unsplit && options.from.empty();
   findMissingRanks(*inventory);
   gatherTensors(*inventory);
-  assignSource(*inventory, options, mends, log);
+  assignSource(*inventory, log);
   // Parameters come first, because their state takes its shape from them.
   for (bool isState : {false, true})
     for (CheckpointTensor &tensor : inventory->tensors)
       if ((tensor.parameter != nullptr) == isState && !tensor.stored.empty())
-        matchSlices(tensor, *inventory, options, log);
+        matchSlices(tensor, *inventory, log);
   if (inventory->target)
-    assignTarget(*inventory, options, log);
+    assignTarget(*inventory, log);
   if (const std::optional<Pieces> &pieces = inventory->folder.pieces)
     inventory->isDeduplicated = pieces->shapes.empty();
   else
@@ -289,7 +287,8 @@ std::string makeReshardCommand(const CheckpointOptions &options, StringRef to, b
     addOption("ignore", "identical-slices");
   for (StringRef pattern : options.keepFirst)
     addOption("keep-first", pattern);
-  return command + (options.allowMissing ? " --allow-missing" : "") + (refit ? " --refit" : "");
+  return command + (options.allowMissing ? " --allow-missing" : "") +
+         (refit || options.refit ? " --refit" : "");
 }
 
 } // namespace shardopt::checkpoint

@@ -44,15 +44,18 @@ inline constexpr llvm::StringLiteral kGiveLayout =
     "no layout was found, so every rank was taken to hold everything; give one with --from";
 
 struct Inventory {
-  /// Returns null if there is nothing to go on with. `mends` says that a conversion follows, which
-  /// gives every rank what it lacks.
-  static std::unique_ptr<Inventory> take(const CheckpointOptions &options, bool mends,
+  Inventory(const CheckpointOptions &options, bool writes) : options(options), writes(writes) {}
+  /// Returns null if there is nothing to go on with.
+  static std::unique_ptr<Inventory> take(const CheckpointOptions &options, bool writes,
                                          Problems &log);
 
   CheckpointTensor *find(llvm::StringRef name) const { return byName.lookup(name); }
   CheckpointTensor &add(llvm::StringRef name);
   std::vector<PlanSubject> getSubjects() const;
 
+  const CheckpointOptions &options;
+  /// A conversion follows, which gives every rank what it lacks.
+  bool writes;
   Folder folder;
   Scheme scheme;
   /// The layout of `--to`, if it is given and could be read.
@@ -75,8 +78,7 @@ struct Inventory {
 llvm::ArrayRef<int64_t> findCommonestShape(llvm::ArrayRef<StoredSlice> slices);
 
 /// Finds the whole shape of a stored tensor, its sources and its gaps, or logs why it is not sound.
-void matchSlices(CheckpointTensor &tensor, const Inventory &inventory,
-                 const CheckpointOptions &options, Problems &log);
+void matchSlices(CheckpointTensor &tensor, const Inventory &inventory, Problems &log);
 
 /// The same for a checkpoint whose files say where their slices lie.
 void matchPieces(CheckpointTensor &tensor, const Pieces &pieces, Problems &log);
@@ -86,13 +88,11 @@ bool resolveListing(Listing &listing, const CheckpointTensor &tensor, llvm::Arra
                     Problems &log);
 
 /// The `reshard` command that converts the checkpoint to the layout `to`, ready for a shell.
-std::string makeReshardCommand(const CheckpointOptions &options, llvm::StringRef to, bool refit);
+std::string makeReshardCommand(const CheckpointOptions &options, llvm::StringRef to,
+                               bool refit = false);
 
-/// Reports missing ranks, gaps, and ranks that lack a tensor. `isNeeded` tells the gaps that
-/// matter.
-void reportMissing(Inventory &inventory, const CheckpointOptions &options, bool mends,
-                   llvm::function_ref<bool(const CheckpointTensor &, const Slice &)> isNeeded,
-                   Problems &log);
+/// Reports missing ranks, gaps, and ranks that lack a tensor.
+void reportMissing(const Inventory &inventory, Problems &log);
 
 } // namespace shardopt::checkpoint
 

@@ -1,109 +1,116 @@
 #include "Checkpoint/Json.h"
 
+#include "Checkpoint/File.h"
+
+#include "llvm/Support/JSON.h"
+#include "llvm/Support/xxhash.h"
+
+#include <rapidjson/error/en.h>
+#include <rapidjson/reader.h>
+
 using namespace llvm;
 
 namespace shardopt::checkpoint {
+namespace {
 
-static Error makeJsonError(const Twine &text) { return createStringError("invalid JSON: " + text); }
-
-/// Calls `visit` with the position of each character outside strings, until it returns false.
-template <typename Visit>
-static void forEachSyntaxCharacter(StringRef text, Visit visit) {
-  bool inString = false;
-  for (size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '"')
-      inString = !inString;
-    else if (inString)
-      at += text[at] == '\\' ? 1 : 0;
-    else if (!visit(at, text[at]))
-      return;
+/// Takes RapidJSON's events. Its limits keep the stack and memory in proportion to the text.
+struct Builder : rapidjson::BaseReaderHandler<rapidjson::UTF8<>, Builder> {
+  bool Null() { return add(Json::Null); }
+  bool Bool(bool value) { return add(Json::Boolean, value ? "true" : "false"); }
+  bool RawNumber(const char *text, size_t size, bool) { return add(Json::Number, {text, size}); }
+  bool String(const char *text, size_t size, bool) { return add(Json::String, {text, size}); }
+  bool Key(const char *text, size_t size, bool) { return key = {text, size}, true; }
+  bool StartArray() { return add(Json::List); }
+  bool StartObject() { return add(Json::Object); }
+  bool EndObject(size_t count) { return EndArray(count); }
+  bool EndArray(size_t) {
+    size_t index = open.pop_back_val();
+    values[index].span = values.size() - index;
+    return true;
   }
-}
 
-static int getDepthChange(char c) {
-  return c == '[' || c == '{' ? 1 : c == ']' || c == '}' ? -1 : 0;
-}
-
-Expected<json::Value> parseJson(StringRef text) {
-  constexpr int64_t kMaxDepth = 32, kMaxObjects = 10'000, kMaxValues = 250'000;
-  int64_t depth = 0, objects = 0, values = 0;
-  forEachSyntaxCharacter(text, [&](size_t, char c) {
-    depth += getDepthChange(c);
-    objects += c == '{' ? 1 : 0;
-    values += c == ',' || c == '[' ? 1 : 0;
-    return depth <= kMaxDepth;
-  });
-  if (depth > kMaxDepth)
-    return makeJsonError("it is nested more than " + Twine(kMaxDepth) + " deep");
-  if (objects > kMaxObjects || values > kMaxValues)
-    return makeJsonError("an entry has more than " + Twine(kMaxObjects) + " objects or " +
-                         Twine(kMaxValues) + " values");
-  Expected<json::Value> value = json::parse(text);
-  if (value)
-    return value;
-  std::string reason = toString(value.takeError());
-  // The position counts from the start of the entry, which would mislead.
-  return makeJsonError(StringRef(reason).split("]: ").second + " in '" +
-                       json::fixUTF8(text.trim().take_front(40)) + "'");
-}
-
-Error forEachJsonMember(StringRef text, function_ref<Error(StringRef, StringRef)> visit) {
-  constexpr size_t kMaxMembers = 500'000;
-  text = text.trim();
-  if (!text.consume_front("{"))
-    return makeJsonError("expected a whole object, which starts with '{'");
-  if (!text.consume_back("}"))
-    return makeJsonError("expected a whole object, which ends with '}'");
-  if (text.trim().empty())
-    return Error::success();
-
-  for (size_t members = 0; members < kMaxMembers; ++members) {
-    if (text.ltrim().empty())
-      return makeJsonError("there is a comma after the last member");
-    int64_t depth = 0;
-    size_t colon = StringRef::npos, end = StringRef::npos;
-    forEachSyntaxCharacter(text, [&](size_t at, char c) {
-      depth += getDepthChange(c);
-      if (depth == 0 && c == ':')
-        colon = std::min(colon, at);
-      if (depth == 0 && c == ',')
-        end = at;
-      return end == StringRef::npos;
-    });
-    Expected<json::Value> key = parseJson(text.take_front(std::min(colon, end)));
-    if (!key)
-      return key.takeError();
-    if (!key->getAsString() || colon == StringRef::npos)
-      return makeJsonError("expected a key and its value");
-    if (Error error = visit(*key->getAsString(), text.slice(colon + 1, end).trim()))
-      return error;
-    if (end == StringRef::npos)
-      return Error::success();
-    text = text.drop_front(end + 1);
+  bool add(Json::Kind kind, StringRef text = {}) {
+    if (kind == Json::List || kind == Json::Object)
+      open.push_back(values.size());
+    if (open.size() > 32)
+      fault = "It is nested more than 32 deep";
+    else if (values.size() == maxValues)
+      fault = "It has too many values for its size";
+    else if (checksStrings && !(json::isUTF8(key) && json::isUTF8(text)))
+      fault = "A string is not UTF-8";
+    values.push_back({kind, 1, std::exchange(key, {}), text});
+    return !fault;
   }
-  return makeJsonError("an object has more than " + Twine(kMaxMembers) + " members");
+
+  std::vector<Json> &values;
+  size_t maxValues;
+  /// Valid text has only valid strings, unless an escape spells half a surrogate pair.
+  bool checksStrings;
+  SmallVector<size_t> open = {};
+  StringRef key = {};
+  const char *fault = nullptr;
+};
+
+} // namespace
+
+const Json &Json::operator[](StringRef name) const {
+  static constexpr Json kAbsent;
+  for (const Json &member : *this)
+    if (member.key == name)
+      return member;
+  return kAbsent;
 }
 
-Error forEachJsonValue(StringRef text, function_ref<Error(StringRef, const json::Value &)> visit) {
-  return forEachJsonMember(text, [&](StringRef key, StringRef valueText) {
-    Expected<json::Value> value = parseJson(valueText);
-    return value ? visit(key, *value) : value.takeError();
-  });
+std::optional<int64_t> Json::getInteger() const {
+  int64_t value = 0;
+  return kind != Number || text.getAsInteger(10, value) ? std::nullopt : std::optional(value);
 }
 
-std::optional<SmallVector<int64_t, 4>> getIntegers(const json::Value *value) {
-  const json::Array *list = value ? value->getAsArray() : nullptr;
-  if (!list)
-    return std::nullopt;
+std::optional<SmallVector<int64_t, 4>> Json::getIntegers() const {
   SmallVector<int64_t, 4> integers;
-  for (const json::Value &item : *list) {
-    std::optional<int64_t> integer = item.getAsInteger();
-    // That would take 2.0 for an integer.
-    if (!integer || (*integer >= 0 && !item.getAsUINT64()))
-      return std::nullopt;
-    integers.push_back(*integer);
+  for (const Json &item : *this)
+    if (std::optional<int64_t> integer = item.getInteger())
+      integers.push_back(*integer);
+  return kind == List && integers.size() + 1 == span ? std::optional(integers) : std::nullopt;
+}
+
+uint64_t Json::hash() const {
+  SmallString<0> tokens;
+  for (const Json &value : ArrayRef(this, span)) {
+    tokens += value.key;
+    tokens += static_cast<char>(value.span);
+    tokens += value.text;
   }
-  return integers;
+  return xxh3_64bits(tokens.str());
+}
+
+Expected<JsonDocument> JsonDocument::parse(StringRef text) {
+  JsonDocument document;
+  document.strings = std::make_unique<char[]>(text.size() + 1);
+  copy(text, document.strings.get());
+  rapidjson::InsituStringStream stream(document.strings.get());
+  Builder builder = {{},
+                     document.values,
+                     /*maxValues=*/250'000 + text.size() / 6,
+                     /*checksStrings=*/!json::isUTF8(text) || text.contains("\\u")};
+  document.values.reserve(std::min<size_t>(text.size() / 8, 1 << 20));
+  // Python writes NaN and Infinity.
+  constexpr unsigned kFlags = rapidjson::kParseInsituFlag | rapidjson::kParseNanAndInfFlag |
+                              rapidjson::kParseNumbersAsStringsFlag;
+  if (rapidjson::ParseResult result = rapidjson::Reader().Parse<kFlags>(stream, builder);
+      result.IsError())
+    return createStringError(
+        "invalid JSON at byte " + Twine(result.Offset()) + ": " +
+        StringRef(builder.fault ? builder.fault : GetParseError_En(result.Code())).rtrim('.'));
+  // The parser takes a null byte for the end.
+  if (stream.Tell() < text.size() || document.getRoot().kind != Json::Object)
+    return createStringError("invalid JSON: expected one object and nothing else");
+  return document;
+}
+
+Expected<JsonDocument> JsonDocument::read(StringRef path, uint64_t limit) {
+  Expected<std::string> text = readSmallFile(path, limit);
+  return text ? parse(*text) : text.takeError();
 }
 
 } // namespace shardopt::checkpoint

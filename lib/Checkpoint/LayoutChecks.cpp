@@ -110,9 +110,8 @@ void bindTie(CheckpointTensor &copy, const CheckpointTensor &original, Problems 
              copy.transfer.type != original.transfer.type) {
     log.errorFor(copy.name, "slice-mismatch", copy.getDistribution().origin,
                  formatv("is {0} of {1}, but is tied to '{2}', which is {3} of {4}",
-                         formatShape(copy.transfer.shape), copy.transfer.type.getName(),
-                         original.name, formatShape(original.transfer.shape),
-                         original.transfer.type.getName()));
+                         formatShape(copy.transfer.shape), copy.transfer.type.name, original.name,
+                         formatShape(original.transfer.shape), original.transfer.type.name));
   } else if (copy.gaps.empty()) {
     append_range(copy.transfer.witnesses, original.transfer.sources);
   }
@@ -198,12 +197,12 @@ void checkAgainstRecord(const Inventory &inventory, Problems &log) {
   }
 }
 
-void checkLoads(const Inventory &inventory, const CheckpointOptions &options, Problems &log) {
+void checkLoads(const Inventory &inventory, Problems &log) {
   // The loaders of these formats cut the pieces anew.
   if (inventory.folder.pieces)
     return;
   int64_t had = inventory.scheme.ranks, wanted = inventory.target->ranks;
-  std::string command = makeReshardCommand(options, options.to, options.refit);
+  std::string command = makeReshardCommand(inventory.options, inventory.options.to);
   if (wanted > had)
     log.error("slice-mismatch", {inventory.folder.path},
               formatv("the checkpoint has {0}, but {1} has {2}", countNoun(had, "rank"),

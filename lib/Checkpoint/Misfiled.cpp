@@ -72,26 +72,18 @@ void checkNames(const Inventory &inventory, Problems &log) {
     }
 }
 
-std::map<StringRef, StoredSlice> sortByName(ArrayRef<const WeightFile *> files) {
+std::map<StringRef, StoredSlice> sortByName(ArrayRef<WeightFile> files) {
   std::map<StringRef, StoredSlice> byName;
-  for (const WeightFile *weights : files)
-    for (const StoredTensor &tensor : weights->index.tensors)
-      byName[tensor.name] = {0, weights->file.get(), &tensor};
+  for (const WeightFile &weights : files)
+    for (const StoredTensor &tensor : weights.index.tensors)
+      byName[tensor.name] = {0, weights.file.get(), &tensor};
   return byName;
 }
 
-std::map<StringRef, StoredSlice> sortByName(const RankFiles &rank) {
-  return sortByName(to_vector(make_pointer_range(rank.files)));
-}
-
-/// A read that fails here fails again in the transfer, which says so.
 std::string readMiddle(const StoredSlice &slice) {
   constexpr uint64_t kSampleBytes = 256;
   uint64_t size = slice.tensor->getByteSize();
-  std::string bytes(std::min(size, kSampleBytes), '\0');
-  consumeError(
-      slice.tensor->read(*slice.file, (size - bytes.size()) / 2, {bytes.data(), bytes.size()}));
-  return bytes;
+  return slice.tensor->sample(*slice.file, (size - std::min(size, kSampleBytes)) / 2, kSampleBytes);
 }
 
 std::string hashSlice(const StoredSlice &slice) {
@@ -114,7 +106,7 @@ void checkSamples(const Inventory &inventory, Problems &log) {
   StringMap<std::pair<int64_t, StringRef>> written;
   for (const auto &[rank, files] : inventory.folder.ranks) {
     auto found = inventory.folder.recordedSamples.find(rank);
-    std::map<StringRef, StoredSlice> slices = sortByName(files);
+    std::map<StringRef, StoredSlice> slices = sortByName(files.files);
     if (found == inventory.folder.recordedSamples.end() ||
         found->second.size() != kHashLength * slices.size())
       continue;
@@ -163,7 +155,7 @@ void checkFiling(const Inventory &inventory, Problems &log) {
     checkSamples(inventory, log);
 }
 
-std::string sampleSlices(ArrayRef<const WeightFile *> files) {
+std::string sampleSlices(ArrayRef<WeightFile> files) {
   std::string hashes;
   for (const auto &[name, slice] : sortByName(files))
     hashes += hashSlice(slice);
@@ -174,7 +166,7 @@ std::map<int64_t, std::string> sampleRanks(const Folder &folder) {
   constexpr uint64_t kMaxTensors = 256;
   std::map<int64_t, std::string> samples;
   for (const auto &[rank, files] : folder.ranks) {
-    std::map<StringRef, StoredSlice> byName = sortByName(files);
+    std::map<StringRef, StoredSlice> byName = sortByName(files.files);
     std::string sample;
     uint64_t stride = divideCeil(byName.size(), kMaxTensors), index = 0;
     for (const StoredSlice &slice : make_second_range(byName))

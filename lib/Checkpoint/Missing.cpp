@@ -2,7 +2,6 @@
 
 #include "Checkpoint/Inventory.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace llvm;
@@ -24,11 +23,9 @@ std::string describeGaps(const CheckpointTensor &tensor) {
 
 class MissingReporter {
 public:
-  MissingReporter(Inventory &inventory, const CheckpointOptions &options, bool mends,
-                  function_ref<bool(const CheckpointTensor &, const Slice &)> isNeeded,
-                  Problems &log)
-      : inventory(inventory), scheme(inventory.scheme), options(options), mends(mends),
-        isNeeded(isNeeded), log(log), position{inventory.folder.path} {}
+  MissingReporter(const Inventory &inventory, Problems &log)
+      : inventory(inventory), scheme(inventory.scheme), options(inventory.options), log(log),
+        position{inventory.folder.path} {}
 
   void run() {
     StringSet<> present;
@@ -51,6 +48,11 @@ public:
   }
 
 private:
+  bool isNeeded(const CheckpointTensor &tensor, const Slice &gap) const {
+    auto needsIt = [&](const SliceCopies &target) { return target.slice.overlaps(gap); };
+    return !inventory.writes || any_of(tensor.transfer.targets, needsIt);
+  }
+
   void checkTensor(const CheckpointTensor &tensor) {
     std::vector<int64_t> lacking;
     const StoredSlice *next = tensor.stored.data(), *end = next + tensor.stored.size();
@@ -79,12 +81,11 @@ private:
         reportLacking(tensor, lacking, to_vector(stagesWithout));
       return;
     }
-    bool matters = any_of(tensor.gaps, [&](const Slice &gap) { return isNeeded(tensor, gap); });
     if (inventory.folder.pieces)
       lacking.clear();
     if (hasMissingHolder && (lacking.empty() || inventory.isDeduplicated)) {
       lost.push_back(&tensor);
-      isLossNeeded |= matters;
+      isLossNeeded |= any_of(tensor.gaps, [&](const Slice &gap) { return isNeeded(tensor, gap); });
     } else if (Message *message =
                    log.errorFor(tensor.name, "coverage-gap", position,
                                 "has a gap: no rank holds " + describeGaps(tensor))) {
@@ -109,19 +110,19 @@ private:
                            ? "is absent from " + listRanks(ranks) + ", but replicas can supply it"
                            : "is shared by stages, but stage " + listNumbers(stages) + " (" +
                                  listRanks(ranks) + ") lacks it";
-    Message *message =
-        log.addFor(tensor.name, mends || options.allowMissing ? Severity::Warning : Severity::Error,
-                   "missing-tensor", position, text);
-    if (message && !mends)
-      message->fix = makeReshardCommand(options, scheme.path, options.refit);
+    Message *message = log.addFor(
+        tensor.name, inventory.writes || options.allowMissing ? Severity::Warning : Severity::Error,
+        "missing-tensor", position, text);
+    if (message && !inventory.writes)
+      message->fix = makeReshardCommand(options, scheme.path);
   }
 
   void reportAbsent(ArrayRef<std::string> names, const Scheme &lister) {
     if (names.empty())
       return;
-    Message &message = log.add(
-        options.allowMissing ? Severity::Warning : Severity::Error, "missing-tensor", position,
-        lister.describe() + " lists " + listTensors(names) + ", which no rank has");
+    Message &message =
+        log.addAbsence(options.allowMissing, position.file,
+                       lister.describe() + " lists " + listTensors(names) + ", which no rank has");
     std::vector<StringRef> known(inventory.byName.keys().begin(), inventory.byName.keys().end());
     llvm::sort(known);
     if (any_of(names, namesOutputHead))
@@ -130,8 +131,6 @@ private:
       message.notes.push_back({{},
                                "the nearest name in the checkpoint is '" +
                                    findNearestNames(names.front(), known).front().str() + "'"});
-    if (!options.allowMissing)
-      message.fix = "if the checkpoint is meant to be partial, pass --allow-missing";
   }
 
   void reportRanks() {
@@ -192,11 +191,9 @@ private:
                : "a whole stage is missing, and all its tensors with it");
   }
 
-  Inventory &inventory;
+  const Inventory &inventory;
   const Scheme &scheme;
   const CheckpointOptions &options;
-  bool mends;
-  function_ref<bool(const CheckpointTensor &, const Slice &)> isNeeded;
   Problems &log;
   SourcePosition position;
 
@@ -208,10 +205,8 @@ private:
 
 } // namespace
 
-void reportMissing(Inventory &inventory, const CheckpointOptions &options, bool mends,
-                   function_ref<bool(const CheckpointTensor &, const Slice &)> isNeeded,
-                   Problems &log) {
-  MissingReporter(inventory, options, mends, isNeeded, log).run();
+void reportMissing(const Inventory &inventory, Problems &log) {
+  MissingReporter(inventory, log).run();
 }
 
 } // namespace shardopt::checkpoint

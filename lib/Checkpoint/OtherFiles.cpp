@@ -2,8 +2,8 @@
 
 #include "Checkpoint/FileNames.h"
 #include "Checkpoint/Folder.h"
+#include "Checkpoint/Formats/StrategyFile.h"
 #include "Checkpoint/Steps.h"
-#include "Checkpoint/StrategyFile.h"
 
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -12,19 +12,6 @@ using namespace llvm;
 
 namespace shardopt::checkpoint {
 namespace {
-
-std::vector<std::string> listVisible(StringRef folder) {
-  auto names = expectedToOptional(listFolder(folder)).value_or(std::vector<std::string>());
-  erase_if(names, [](StringRef name) { return name.starts_with("."); });
-  return names;
-}
-
-bool hasTensorsBelow(StringRef folder, unsigned depth) {
-  return any_of(listVisible(folder), [&](StringRef name) {
-    return isWeights(folder, name) || isForeignWeights(name) ||
-           (depth > 1 && hasTensorsBelow(joinPath(folder, name), depth - 1));
-  });
-}
 
 class Accountant {
 public:
@@ -58,7 +45,8 @@ private:
           others[0].push_back(name);
       } else if (isForeignWeights(name) || hasTensorsBelow(path, 2)) {
         unread.push_back(path);
-      } else if (!StringRef(name).contains_insensitive("strateg") && !isStrategyFile(path)) {
+      } else if (sys::fs::is_directory(path) ? !StringRef(name).contains_insensitive("strateg")
+                                             : !isStrategyFile(path)) {
         folder.otherFiles.push_back(path);
       }
     }
@@ -71,6 +59,9 @@ private:
         bool isOtherStep = rank && !folder.step.empty() && !step.str().empty();
         if (!isOtherStep || (seen.insert(getSeries(name)).second && addsTensors(name, *rank)))
           unread.push_back(joinPath(place, name));
+        if (step.str().empty() &&
+            addsState(place, name, rank ? *rank : folder.ranks.begin()->second))
+          folder.unreadState.push_back(joinPath(place, name));
       }
   }
 
@@ -79,12 +70,32 @@ private:
     return !other.damage.empty() || !includes(rank.getTensorNames(), other.rank.getTensorNames());
   }
 
+  /// A file that has the parameter too is a checkpoint of its own.
+  static bool addsState(StringRef place, const std::string &name, const RankFiles &rank) {
+    RankReading other = readRank(place, name);
+    std::set<StringRef> had = rank.getTensorNames(), own = other.rank.getTensorNames();
+    StringMap<StringRef> parameters = findStateParameters(to_vector(own));
+    return any_of(own, [&](StringRef state) {
+      auto isRead = [&](StringRef each) { return had.contains(each) && !own.contains(each); };
+      return !had.contains(state) &&
+             (isRead(parameters.lookup(state)) || isRead(state.split('.').second) ||
+              isRead(getParentName(state)));
+    });
+  }
+
   Folder &folder;
   StringSet<> used, seriesUsed;
   std::vector<std::string> unread;
 };
 
 } // namespace
+
+bool hasTensorsBelow(StringRef folder, unsigned depth) {
+  return any_of(listVisible(folder), [&](StringRef name) {
+    return isWeights(folder, name) || isForeignWeights(name) ||
+           (depth > 1 && hasTensorsBelow(joinPath(folder, name), depth - 1));
+  });
+}
 
 void accountForFiles(Folder &folder, Problems &log) {
   std::vector<std::string> unread = Accountant(folder).findUnread();

@@ -2,11 +2,12 @@
 
 #include "Checkpoint/Checks.h"
 #include "Checkpoint/FileNames.h"
+#include "Support/Quantity.h"
 
 #include "llvm/ADT/StringExtras.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
 #include "llvm/Support/Path.h"
 
 #include <filesystem>
@@ -34,31 +35,8 @@ std::optional<std::set<int64_t>> parseRanks(StringRef text, int64_t count) {
   return ranks;
 }
 
-/// Reads `5GB` or `512MiB`. Zero if it is no size.
-uint64_t parseSize(StringRef text) {
-  uint64_t number = 0;
-  if (text.consumeInteger(10, number))
-    return 0;
-  return SaturatingMultiply(number, StringSwitch<uint64_t>(text.trim().lower())
-                                        .Cases({"", "b"}, 1)
-                                        .Case("kb", 1'000)
-                                        .Case("mb", 1'000'000)
-                                        .Case("gb", 1'000'000'000)
-                                        .Case("kib", 1 << 10)
-                                        .Case("mib", 1 << 20)
-                                        .Case("gib", 1 << 30)
-                                        .Default(0));
-}
-
-/// Links are followed as far as the path exists.
-std::filesystem::path resolve(StringRef path) {
-  std::error_code ignored;
-  return std::filesystem::weakly_canonical(std::filesystem::absolute(path.str(), ignored), ignored);
-}
-
-bool isWithin(const std::filesystem::path &inner, const std::filesystem::path &outer) {
-  return StringRef(inner.string() + "/")
-      .starts_with(StringRef(outer.string()).rtrim('/').str() + "/");
+bool isWithin(const std::string &inner, StringRef outer) {
+  return (inner + "/").starts_with(outer.rtrim('/').str() + "/");
 }
 
 uint64_t getByteSize(const ElementType &type, const Slice &slice) {
@@ -72,14 +50,16 @@ bool Output::readOptions() {
   auto fail = [&](const Twine &text) { log.error("bad-input", {options.output}, text); };
   if (options.output.empty())
     fail("the output folder has no name");
-  format = inventory.folder.ranks.begin()->second.files.front().index.format;
-  if (!options.format.empty())
-    format = options.format == "ckpt" ? FileFormat::MindSpore : FileFormat::Safetensors;
-  if (!is_contained<StringRef>({"", "ckpt", "safetensors"}, options.format))
-    fail("--format must be safetensors or ckpt, but is '" + options.format + "'");
-  maxFileBytes = parseSize(options.maxFileSize);
-  if (!options.maxFileSize.empty() && (maxFileBytes == 0 || format != FileFormat::Safetensors))
-    fail("--max-file-size takes a size such as 5GB, and needs --format=safetensors");
+  format = options.format.empty() ? inventory.folder.ranks.begin()->second.files.front().format
+                                  : findFormat(options.format);
+  maxFileBytes = std::clamp(parseQuantity(options.maxFileSize, kSizes).value_or(0), 0.0, 0x1p62);
+  if (!format)
+    fail("--format must be " + listFormats() + ", but is '" + options.format + "'");
+  else if (!options.maxFileSize.empty() && maxFileBytes == 0)
+    fail("--max-file-size takes a size such as 5GB or 1.5GiB, but is '" + options.maxFileSize +
+         "'");
+  else if (maxFileBytes != 0 && !format->canBeSharded)
+    fail("--max-file-size needs a format with an index, as --format=safetensors is");
 
   int64_t count = inventory.target->ranks;
   std::optional<std::set<int64_t>> chosen =
@@ -105,31 +85,29 @@ bool Output::readOptions() {
 }
 
 void Output::checkPlace() {
-  std::filesystem::path output = resolve(options.output);
+  std::string output = resolvePath(options.output);
   auto refuse = [&](const Twine &text) {
     log.error("output-exists", {options.output}, text + ", and the source is never written").fix =
         "choose another folder";
   };
-  if (isWithin(output, resolve(inventory.folder.path)))
+  if (isWithin(output, resolvePath(inventory.folder.path)))
     return refuse("the output would be inside the source");
   for (const RankFiles &rank : make_second_range(inventory.folder.ranks)) {
-    if (inventory.folder.hasRankFolders && isWithin(output, resolve(rank.folder)))
+    if (inventory.folder.hasRankFolders && isWithin(output, resolvePath(rank.folder)))
       return refuse("the output would be inside the source");
     // The file may be a link, so both it and what it names must survive.
     for (const WeightFile &weights : rank.files)
-      for (const std::filesystem::path &path :
-           {resolve(weights.file->getPath()), resolve(rank.folder)})
+      for (const std::string &path :
+           {resolvePath(weights.file->getPath()), resolvePath(rank.folder)})
         if (isWithin(path, output) &&
-            parseRankName(path.lexically_relative(output).begin()->string()))
+            parseRankName(StringRef(path).drop_front(output.size()).ltrim('/').split('/').first))
           return refuse("the output holds the source's file '" + weights.file->getPath() + "'");
   }
   if (!sys::fs::exists(options.output))
     return;
   Expected<std::vector<std::string>> names = listFolder(options.output);
-  if (!names) {
-    succeeds(names.takeError(), options.output);
+  if (!succeeds(names.takeError()))
     return;
-  }
 
   std::vector<int64_t> taken;
   for (const std::string &name : *names) {
@@ -196,19 +174,18 @@ void Output::assignSlices() {
   }
 }
 
-std::map<std::string, std::string> Output::collectStrings() {
-  std::map<std::string, std::string> all;
+void Output::collectStrings() {
   std::set<std::string> differing;
   for (const RankFiles &rank : make_second_range(inventory.folder.ranks))
     for (const WeightFile &weights : rank.files) {
-      std::map<std::string, std::string> own = weights.index.strings;
-      if (weights.index.format != format && format == FileFormat::MindSpore)
+      Strings own = weights.index.strings;
+      if (weights.format != format && !format->framework.empty())
         own.erase("format");
-      else if (weights.index.format != format)
-        own.try_emplace("format", "ms");
-      all.merge(own);
+      else if (weights.format != format && !weights.format->framework.empty())
+        own.try_emplace("format", weights.format->framework);
+      strings.merge(own);
       for (const auto &[key, text] : own)
-        if (all[key] != text && key != "format")
+        if (strings[key] != text && key != "format")
           differing.insert(key);
     }
   if (!differing.empty())
@@ -216,37 +193,36 @@ std::map<std::string, std::string> Output::collectStrings() {
                 "the files differ in their metadata " +
                     listNames(std::vector(differing.begin(), differing.end())) +
                     ", and the first one's is kept");
-  return all;
 }
 
 void Output::checkFormat() {
-  bool isCkpt = format == FileFormat::MindSpore;
-  strings = collectStrings();
+  collectStrings();
   for (const CheckpointTensor &tensor : inventory.tensors) {
-    if (tensor.transfer.targets.empty())
-      continue;
-    // MindSpore marks a packed type in safetensors by metadata under the tensor's name.
-    auto mark = strings.find(tensor.name);
-    bool isMarked = isCkpt && mark != strings.end();
-    std::string why;
-    if (tensor.transfer.type.getName(format).empty() || isMarked)
-      why = "has the type " + (isMarked ? mark->second : tensor.transfer.type.getName().str());
-    else if (isCkpt ? tensor.transfer.shape == TensorShape{0} : tensor.name == "__metadata__")
-      why = isCkpt ? "has the shape [0]" : "has a reserved name";
+    const ElementType &type = tensor.transfer.type;
+    auto findObstacle = [&](const Format *to) {
+      // Nothing says what another format calls a type that we do not know.
+      if (!type.isKnown() && !tensor.stored.empty() &&
+          to != &getFormatOfFile(tensor.stored.front().file->getPath()))
+        return "has the type " + type.name;
+      return to->findObstacle({tensor.name, type, tensor.transfer.shape, {}}, strings);
+    };
+    std::string why = tensor.transfer.targets.empty() ? "" : findObstacle(format);
     if (why.empty())
       continue;
-    if (Message *message =
-            log.errorFor(tensor.name, "bad-input", {inventory.folder.path},
-                         why + ", which " + (isCkpt ? ".ckpt" : "safetensors") + " cannot store"))
-      message->fix = isCkpt ? "write --format=safetensors" : "write --format=ckpt";
+    Message *message = log.errorFor(tensor.name, "bad-input", {inventory.folder.path},
+                                    why + ", which ." + format->name + " cannot store");
+    for (const Format *other : reverse(getFormats()))
+      if (message && findObstacle(other).empty())
+        message->fix = "write --format=" + other->name.str();
   }
   std::vector<int64_t> empty;
   for (const Rank &rank : ranks)
     if (rank.slots.empty())
       empty.push_back(rank.number);
-  if (isCkpt && !empty.empty() && log.countErrors() == 0)
+  if (!format->canBeEmpty && !empty.empty() && log.countErrors() == 0)
     log.error("empty-stage", {inventory.target->path},
-              listRanks(empty) + " would hold no tensor, and a .ckpt cannot be empty")
+              listRanks(empty) + " would hold no tensor, and a ." + format->name +
+                  " cannot be empty")
         .fix = "give that stage a parameter, or write --format=safetensors";
 }
 
@@ -258,11 +234,9 @@ void Output::prepare() {
   checkFormat();
 }
 
-bool Output::succeeds(Error error, StringRef path) {
-  if (!error)
-    return true;
-  log.error("io-error", {path.str()}, toString(std::move(error)));
-  return false;
+bool Output::succeeds(Error error, StringRef name) {
+  return log.succeeds(std::move(error),
+                      name.empty() ? options.output : joinPath(options.output, name), "io-error");
 }
 
 Error Output::writeWhole(StringRef path, StringRef contents) const {
@@ -300,16 +274,15 @@ Error Output::createRank(Rank &rank) {
     stem += "_" + getRankName(rank.number) + "-" + record.step;
   else if (!record.step.empty())
     stem += "-step" + record.step;
-  bool isCkpt = format == FileFormat::MindSpore;
   json::Object weightMap;
   const Slot *slot = rank.slots.data();
   for (auto [number, weights] : enumerate(rank.files)) {
     std::string name = rank.files.size() == 1
                            ? stem
                            : formatv("model-{0:d5}-of-{1:d5}", number + 1, rank.files.size());
-    name += isCkpt ? ".ckpt" : ".safetensors";
+    name += "." + format->name.str();
     weights.index.strings = strings;
-    FileSkeleton skeleton = (isCkpt ? layOutMindSporeCheckpoint : layOutSafetensors)(weights.index);
+    FileSkeleton skeleton = format->layOut(weights.index);
     if (Error error = File::create(joinPath(*folder, name), skeleton.size).moveInto(weights.file))
       return error;
     for (const auto &[offset, fragment] : skeleton.fragments)
@@ -336,8 +309,7 @@ Error Output::createRank(Rank &rank) {
 Error Output::finishRank(Rank &rank, RankRecord rankRecord, StringRef recordBody) {
   StringRef folder = sys::path::parent_path(rank.files.front().file->getPath());
   rankRecord.rank = rank.number;
-  rankRecord.samples =
-      sampleSlices(to_vector_of<const WeightFile *>(make_pointer_range(rank.files)));
+  rankRecord.samples = sampleSlices(rank.files);
   for (WeightFile &weights : rank.files) {
     rankRecord.files.emplace_back(sys::path::filename(weights.file->getPath()));
     if (Error error = weights.file->close(options.sync))
@@ -350,18 +322,15 @@ Error Output::finishRank(Rank &rank, RankRecord rankRecord, StringRef recordBody
 }
 
 bool Output::createFiles() {
-  if (!succeeds(Staging::create(options.output).moveInto(staging), options.output))
+  if (!succeeds(Staging::create(options.output).moveInto(staging)))
     return false;
   if (ErrorOr<sys::fs::space_info> space = sys::fs::disk_space(options.output);
       space && space->capacity > 0 && space->free < bytes)
-    return succeeds(createStringError("the output needs " +
-                                      formatBytes(static_cast<double>(bytes)) +
-                                      ", and the disk has " +
-                                      formatBytes(static_cast<double>(space->available)) + " left"),
-                    options.output);
-  return all_of(ranks, [&](Rank &rank) {
-    return succeeds(createRank(rank), joinPath(options.output, getRankName(rank.number)));
-  });
+    return succeeds(createStringError(
+        "the output needs " + formatBytes(static_cast<double>(bytes)) + ", and the disk has " +
+        formatBytes(static_cast<double>(space->available)) + " left"));
+  return all_of(ranks,
+                [&](Rank &rank) { return succeeds(createRank(rank), getRankName(rank.number)); });
 }
 
 bool Output::publish() {
@@ -369,19 +338,16 @@ bool Output::publish() {
   rankRecord.sources = sampleRanks(inventory.folder);
   std::string body = writeRecordBody(record);
   for (Rank &rank : ranks)
-    if (!succeeds(finishRank(rank, rankRecord, body),
-                  joinPath(options.output, getRankName(rank.number))))
+    if (!succeeds(finishRank(rank, rankRecord, body), getRankName(rank.number)))
       return false;
   for (const Rank &rank : ranks) {
     std::string name = getRankName(rank.number);
-    if (!succeeds(staging->publish(name, options.overwrite), joinPath(options.output, name)))
+    if (!succeeds(staging->publish(name, options.overwrite), name))
       return false;
   }
   return all_of(staleRanks,
-                [&](StringRef name) {
-                  return succeeds(staging->withdraw(name), joinPath(options.output, name));
-                }) &&
-         (!options.sync || succeeds(syncFolder(options.output), options.output));
+                [&](StringRef name) { return succeeds(staging->withdraw(name), name); }) &&
+         (!options.sync || succeeds(syncFolder(options.output)));
 }
 
 } // namespace shardopt::checkpoint

@@ -31,27 +31,28 @@ private:
   struct Rank {
     int64_t number = 0;
     std::vector<Slot> slots = {};
-    std::deque<WeightFile> files = {};
+    std::vector<WeightFile> files = {};
   };
 
   bool readOptions();
   void checkPlace();
   void assignSlices();
   void checkFormat();
-  std::map<std::string, std::string> collectStrings();
+  void collectStrings();
   llvm::Error createRank(Rank &rank);
   /// Records what the rank holds, once its data is written.
   llvm::Error finishRank(Rank &rank, RankRecord rankRecord, llvm::StringRef recordBody);
   llvm::Error writeWhole(llvm::StringRef path, llvm::StringRef contents) const;
-  bool succeeds(llvm::Error error, llvm::StringRef path);
+  /// Logs an error about the output, or about `name` in it.
+  bool succeeds(llvm::Error error, llvm::StringRef name = {});
 
   Inventory &inventory;
   const ReshardOptions &options;
   Problems &log;
-  FileFormat format = FileFormat::Safetensors;
+  const Format *format = nullptr;
   uint64_t maxFileBytes = 0, bytes = 0;
   Record record;
-  std::map<std::string, std::string> strings;
+  Strings strings;
   /// Folders in the output that are not ranks of the target, or not by their plain names.
   std::vector<std::string> staleRanks;
   std::unique_ptr<Staging> staging;

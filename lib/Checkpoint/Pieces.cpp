@@ -23,17 +23,13 @@ bool hasForm(const Folder &folder, FileRank::Form form) {
 /// MindFormers' metadata.json. It cuts each tensor into a grid, and numbers the cells row-major.
 class IterationMetadata {
 public:
-  Error parse(StringRef text) {
-    if (Error error = forEachJsonMember(text, [&](StringRef key, StringRef value) -> Error {
-          if (key == "state_dict_metadata")
-            return forEachJsonMember(
-                value, [&](StringRef name, StringRef entry) { return readTensor(name, entry); });
-          if (key == "storage_data")
-            return forEachJsonValue(
-                value, [&](StringRef id, const json::Value &files) { return readCell(id, files); });
-          return Error::success();
-        }))
-      return error;
+  Error parse(const Json &root) {
+    for (const Json &entry : root["state_dict_metadata"])
+      if (Error error = readTensor(entry))
+        return error;
+    for (const Json &files : root["storage_data"])
+      if (Error error = readCell(files))
+        return error;
     return grids.empty() ? createStringError("it lists no tensor") : Error::success();
   }
 
@@ -87,40 +83,29 @@ private:
                              formatShape(tensor.shape));
   }
 
-  Error readTensor(StringRef name, StringRef entry) {
-    Grid &grid = grids[name.str()];
-    bool hasShape = false;
-    if (Error error = forEachJsonMember(entry, [&](StringRef key, StringRef text) -> Error {
-          if (key != "global_shape" && key != "axis_fragmentations")
-            return Error::success();
-          Expected<json::Value> value = parseJson(text);
-          if (!value)
-            return value.takeError();
-          hasShape |= key == "global_shape";
-          (key == "global_shape" ? grid.shape : grid.cuts) =
-              getIntegers(&*value).value_or(TensorShape{-1});
-          return Error::success();
-        }))
-      return error;
+  Error readTensor(const Json &entry) {
+    Grid &grid = grids[entry.key.str()];
+    grid.shape = entry["global_shape"].getIntegers().value_or(TensorShape{-1});
+    // Without them it is whole, which the shapes of its pieces must bear out.
+    grid.cuts = entry["axis_fragmentations"].getIntegers().value_or(TensorShape());
     // A scalar has a map of one dimension.
     if (countElements(grid.cuts) == 1)
       grid.cuts.assign(grid.shape.size(), 1);
-    if (!hasShape || !countElements(grid.shape) || grid.cuts.size() != grid.shape.size() ||
+    if (!countElements(grid.shape) || grid.cuts.size() != grid.shape.size() ||
         countElements(grid.cuts).value_or(0) < 1)
-      return createStringError("'" + name + "' has no valid shape or fragmentation");
+      return createStringError("'" + entry.key + "' has no valid shape or fragmentation");
     return Error::success();
   }
 
-  /// `id` is Python's text of a tuple: `('fc.weight', (3,))`.
-  Error readCell(StringRef id, const json::Value &files) {
-    auto [name, number] = id.rsplit("', (");
+  /// The key is Python's text of a tuple: `('fc.weight', (3,))`.
+  Error readCell(const Json &files) {
+    auto [name, number] = files.key.rsplit("', (");
     int64_t cell = 0;
     if (!name.consume_front("('") || !number.consume_back(",))") || number.getAsInteger(10, cell) ||
-        !files.getAsArray())
-      return createStringError("the entry " + id + " of 'storage_data' is not understood");
-    for (const json::Value &file : *files.getAsArray())
-      if (const json::Object *entry = file.getAsObject())
-        grids[name.str()].cellOfFile[entry->getString("file_name").value_or("")] = cell;
+        files.kind != Json::List)
+      return createStringError("the entry " + files.key + " of 'storage_data' is not understood");
+    for (const Json &file : files)
+      grids[name.str()].cellOfFile[file["file_name"].getString()] = cell;
     return Error::success();
   }
 
@@ -232,8 +217,8 @@ bool findPieces(Folder &folder, Problems &log) {
     // It has an entry for each tensor on each rank.
     constexpr uint64_t kMaxMetadataBytes = 16 * kMaxJsonBytes;
     IterationMetadata metadata;
-    Expected<std::string> text = readSmallFile(pieces.path, kMaxMetadataBytes);
-    Error error = text ? metadata.parse(*text) : text.takeError();
+    Expected<JsonDocument> document = JsonDocument::read(pieces.path, kMaxMetadataBytes);
+    Error error = document ? metadata.parse(document->getRoot()) : document.takeError();
     if (!error)
       error = metadata.place(folder, pieces);
     if (error) {
@@ -289,7 +274,7 @@ void matchPieces(CheckpointTensor &tensor, const Pieces &pieces, Problems &log) 
         (!isEmpty && other != byOffset.end() && other->second.slice.shape != shape)) {
       log.errorFor(tensor.name, "slice-mismatch", {stored.file->getPath().str()},
                    formatv("is {0} of {1} on rank {2}, which does not go with its other pieces",
-                           formatShape(shape), stored.tensor->type.getName(), stored.rank));
+                           formatShape(shape), stored.tensor->type.name, stored.rank));
       return;
     }
     Slice slice = Slice::getWhole(shape);
@@ -327,10 +312,10 @@ void matchPieces(CheckpointTensor &tensor, const Pieces &pieces, Problems &log) 
   tensor.isSound = resolveListing(tensor.source, tensor, transfer.shape, log);
 }
 
-void checkShardCount(const Inventory &inventory, const CheckpointOptions &options, Problems &log) {
+void checkShardCount(const Inventory &inventory, Problems &log) {
   const std::optional<Pieces> &pieces = inventory.folder.pieces;
   if (!pieces || !pieces->shapes.empty() || !inventory.missingRanks.empty() ||
-      options.from == kUnsplit)
+      inventory.options.from == kUnsplit)
     return;
   checkLastShard(inventory, log);
   if (inventory.isConfirmedByConfig)

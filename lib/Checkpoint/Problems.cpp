@@ -12,30 +12,38 @@ Message *Problems::addFor(StringRef tensor, Severity severity, StringRef rule,
                           const SourcePosition &at, const Twine &text, StringRef cause) {
   constexpr size_t kMaxMessagesPerRule = 40;
   std::string kind = (spellSeverity(severity) + " " + rule).str();
-  std::string key = kind + " " + (cause.empty() ? text.str() : cause.str());
-  bool isOverflow = !groups.contains(key) && ++counts[kind] > kMaxMessagesPerRule;
-  Group &group = groups[isOverflow ? kind : key];
-  if (group.message) {
-    group.others.push_back(tensor.str());
-    return nullptr;
-  }
-  Message &message = add(severity, rule, at, "'" + tensor + "' " + text);
-  group = {&message, {}, isOverflow};
-  return &message;
+  std::string key = kind + ": " + (cause.empty() ? text.str() : cause.str());
+  // Past the limit, the kind alone is the cause.
+  bool isOverflow = !hasCause(key) && ++counts[kind] > kMaxMessagesPerRule;
+  return record({severity, rule.str(), at, ("'" + tensor + "' " + text).str()},
+                isOverflow ? kind : key, tensor.str());
+}
+
+bool Problems::succeeds(Error error, StringRef path, StringRef rule) {
+  if (!error)
+    return true;
+  add(Severity::Error, rule, {path.str()}, toString(std::move(error)));
+  return false;
+}
+
+Message &Problems::addAbsence(bool isAllowed, StringRef path, const Twine &text, StringRef fix) {
+  Message &message =
+      add(isAllowed ? Severity::Warning : Severity::Error, "missing-tensor", {path.str()}, text);
+  message.fix = isAllowed ? "" : fix;
+  return message;
 }
 
 std::vector<Message> Problems::collect(const WarningPolicy &policy) const {
-  DenseMap<const Message *, const Group *> groupOf;
-  for (const auto &[key, group] : groups)
-    groupOf[group.message] = &group;
   std::vector<Message> result;
-  for (const Message &original : getMessages()) {
-    Message message = original;
-    if (const Group *group = groupOf.lookup(&original); group && !group->others.empty())
+  for (const Entry &entry : getEntries()) {
+    Message message = entry.report;
+    if (ArrayRef<std::string> tensors = entry.subjects.getArrayRef(); tensors.size() > 1)
       message.notes.push_back(
           {{},
-           (group->isOverflow ? "this rule also fails for " : "the same holds for ") +
-               countNoun(group->others.size(), "more tensor") + ": " + listTensors(group->others)});
+           (StringRef(entry.cause).contains(':') ? "the same holds for "
+                                                 : "this rule also fails for ") +
+               countNoun(tensors.size() - 1, "more tensor") + ": " +
+               listTensors(tensors.drop_front())});
     if (policy.apply(message.rule, message.severity))
       result.push_back(std::move(message));
   }

@@ -4,10 +4,6 @@
 #include "Diagnostics/MessageLog.h"
 #include "Plan/Names.h"
 
-#include "llvm/ADT/MapVector.h"
-
-#include <map>
-
 namespace shardopt::checkpoint {
 
 /// A log in which the tensors that fail for one cause share one message.
@@ -22,16 +18,24 @@ public:
     return addFor(tensor, Severity::Error, rule, at, text, cause);
   }
 
+  /// Refuses a file or folder. The result is for the caller to return.
+  std::nullopt_t refuse(llvm::StringRef path, const llvm::Twine &text,
+                        const llvm::Twine &fix = "") {
+    error("bad-input", {path.str()}, text).fix = fix.str();
+    return std::nullopt;
+  }
+  /// Logs `error`, if it is one, and returns whether it is none.
+  bool succeeds(llvm::Error error, llvm::StringRef path, llvm::StringRef rule = "bad-input");
+  /// Tensors that are absent: an error with `fix`, or a warning once the user allows it.
+  Message &addAbsence(
+      bool isAllowed, llvm::StringRef path, const llvm::Twine &text,
+      llvm::StringRef fix = "if the checkpoint is meant to be partial, pass --allow-missing");
+
   /// Every message, each with the other tensors that it stands for.
   std::vector<Message> collect(const WarningPolicy &policy) const;
 
 private:
-  struct Group {
-    const Message *message = nullptr;
-    std::vector<std::string> others;
-    bool isOverflow = false;
-  };
-  std::map<std::string, Group> groups;
+  /// The causes so far of each severity and rule.
   llvm::StringMap<size_t> counts;
 };
 

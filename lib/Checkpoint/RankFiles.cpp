@@ -1,6 +1,7 @@
 #include "Checkpoint/RankFiles.h"
 
 #include "Checkpoint/FileNames.h"
+#include "Checkpoint/Json.h"
 #include "Checkpoint/Problems.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -38,17 +39,13 @@ private:
         Message{Severity::Error, rule.str(), {path.str()}, text.str()});
   }
 
-  void warn(StringRef path, const Twine &text, StringRef rule) {
-    result.warnings.push_back({Severity::Warning, rule.str(), {path.str()}, text.str()});
-  }
-
   std::optional<WeightFile> open(StringRef name) {
     std::string path = joinPath(folder, name);
     WeightFile weights;
-    auto reader = name.ends_with_insensitive(".ckpt") ? readMindSporeCheckpoint : readSafetensors;
+    weights.format = &getFormatOfFile(name);
     if (Error error = File::open(path).moveInto(weights.file))
       return fail(path, toString(std::move(error))), std::nullopt;
-    if (Error error = reader(*weights.file).moveInto(weights.index))
+    if (Error error = weights.format->read(*weights.file).moveInto(weights.index))
       return fail(path, toString(std::move(error))), std::nullopt;
     return weights;
   }
@@ -89,8 +86,12 @@ private:
 
   void readUnindexed(ArrayRef<std::string> names) {
     for (StringRef name : names) {
-      // The same weights may be there in both formats.
-      if (!isSafetensors(name) && is_contained(names, sys::path::stem(name).str() + ".safetensors"))
+      // The same weights may be there in several formats.
+      auto better =
+          getFormats().take_until([&](auto *each) { return each == findFormatOfFile(name); });
+      if (any_of(better, [&](const Format *each) {
+            return is_contained(names, (sys::path::stem(name) + "." + each->name).str());
+          }))
         continue;
       if (std::optional<WeightFile> weights = open(name))
         add(name, std::move(*weights));
@@ -147,11 +148,13 @@ private:
            "missing-tensor")
           .fix = "fetch the index and the shards of one save";
     if (!unlisted.empty())
-      warn(path,
+      result.warnings.push_back(
+          {Severity::Warning,
+           "stray-tensor",
+           {path.str()},
            "the index does not list " +
                listTensors(std::vector<std::string>(unlisted.begin(), unlisted.end())) +
-               ", which its shards hold; a loader that goes by the index would miss them",
-           "stray-tensor");
+               ", which its shards hold; a loader that goes by the index would miss them"});
   }
 
   /// A file may be a link, as in Hugging Face's cache. A folder on the way to it may not.
@@ -213,22 +216,15 @@ RankReading readRank(StringRef folder, ArrayRef<std::string> names, ArrayRef<std
 }
 
 Expected<WeightMap> readIndex(StringRef path) {
-  Expected<std::string> text = readSmallFile(path, kMaxJsonBytes);
-  if (!text)
-    return text.takeError();
-  StringRef entries = sys::path::filename(path) == kUnifiedIndex ? StringRef(*text) : "{}";
+  Expected<JsonDocument> document = JsonDocument::read(path);
+  if (!document)
+    return document.takeError();
+  const Json &root = document->getRoot(), &entries = root["weight_map"];
   // Older releases of MindSpore write the map alone.
-  if (Error error = forEachJsonMember(*text, [&](StringRef key, StringRef value) {
-        entries = key == "weight_map" ? value : entries;
-        return Error::success();
-      }))
-    return error;
+  bool isBare = entries.kind == Json::Null && sys::path::filename(path) == kUnifiedIndex;
   WeightMap map;
-  if (Error error = forEachJsonValue(entries, [&](StringRef tensor, const json::Value &file) {
-        map[file.getAsString().value_or("").str()].push_back(tensor.str());
-        return Error::success();
-      }))
-    return error;
+  for (const Json &entry : isBare ? root : entries)
+    map[entry.getString().str()].push_back(entry.key.str());
   if (map.empty())
     return createStringError("it has no 'weight_map'");
   for (std::vector<std::string> &tensors : make_second_range(map)) {

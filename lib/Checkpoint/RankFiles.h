@@ -3,7 +3,7 @@
 
 // Reads the headers of the files that one rank saved at one step.
 
-#include "Checkpoint/TensorFile.h"
+#include "Checkpoint/Formats/Format.h"
 #include "Diagnostics/Message.h"
 
 #include <set>
@@ -13,6 +13,7 @@ namespace shardopt::checkpoint {
 struct WeightFile {
   std::unique_ptr<File> file;
   TensorIndex index;
+  const Format *format = nullptr;
 };
 
 struct RankFiles {

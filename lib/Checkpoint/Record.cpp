@@ -2,7 +2,7 @@
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/xxhash.h"
+#include "llvm/Support/JSON.h"
 
 using namespace llvm;
 
@@ -31,41 +31,39 @@ json::Value toJson(const Distribution &distribution) {
   return result;
 }
 
-Expected<Mesh> readMesh(const json::Array *list) {
+Expected<Mesh> readMesh(const Json &list) {
   constexpr size_t kMaxAxes = 256;
-  if (!list || list->size() > kMaxAxes)
-    return createStringError("a layout has no valid 'mesh'");
   SmallVector<Mesh::Axis> axes;
-  for (const json::Value &item : *list) {
-    const json::Array *pair = item.getAsArray();
-    if (!pair || pair->size() != 2)
+  for (const Json &pair : list) {
+    if (pair.span != 3)
       return createStringError("a mesh axis is not a name and a size");
     axes.push_back(
-        {pair->front().getAsString().value_or("").str(), pair->back().getAsInteger().value_or(0)});
+        {pair.begin()->getString().str(), std::next(pair.begin())->getInteger().value_or(0)});
   }
+  if (list.kind != Json::List || axes.size() > kMaxAxes)
+    return createStringError("a layout has no valid 'mesh'");
   return Mesh::create(axes);
 }
 
-Expected<Distribution> readDistribution(const json::Value &value, int64_t ranks) {
-  const json::Object *object = value.getAsObject();
-  Expected<Mesh> mesh = readMesh(object ? object->getArray("mesh") : nullptr);
+Expected<Distribution> readDistribution(const Json &layout, int64_t ranks) {
+  Expected<Mesh> mesh = readMesh(layout["mesh"]);
   if (!mesh)
     return mesh.takeError();
   if (mesh->getNumDevices() != ranks)
     return createStringError("the mesh " + mesh->str() + " does not have " + Twine(ranks) +
                              " ranks");
   Distribution result = {std::make_shared<Mesh>(*mesh)};
-  StringRef text = object->getString("layout").value_or("");
+  StringRef text = layout["layout"].getString();
   if (Error error = parseLayoutSpec(text).moveInto(result.spec))
     return error;
   if (!text.empty() || !result.spec.partial.empty())
     return createStringError("something follows the dimensions of a layout");
   result.isOptimizerSharded =
-      object->getBoolean("optimizer_sharded").value_or(false) && !result.spec.dims.empty();
-  if (!object->get("stages"))
+      layout["optimizer_sharded"].text == "true" && !result.spec.dims.empty();
+  if (layout["stages"].kind == Json::Null)
     return result;
-  std::optional<unsigned> axis = mesh->findAxis(object->getString("stage_axis").value_or(""));
-  result.stages = getIntegers(object->get("stages")).value_or(TensorShape());
+  std::optional<unsigned> axis = mesh->findAxis(layout["stage_axis"].getString());
+  result.stages = layout["stages"].getIntegers().value_or(TensorShape());
   if (!axis || result.stages.empty() || any_of(result.stages, [&](int64_t stage) {
         return stage < 0 || stage >= mesh->getAxes()[*axis].size;
       }))
@@ -74,104 +72,75 @@ Expected<Distribution> readDistribution(const json::Value &value, int64_t ranks)
   return result;
 }
 
-Error readTensors(const json::Array *layouts, StringRef tensors, Record &record) {
+Error readTensors(const Json &root, Record &record) {
   constexpr size_t kMaxUses = 2'000'000;
-  if (!layouts)
-    return createStringError("it has no 'layouts'");
+  if (root["layouts"].kind != Json::List || root["tensors"].kind != Json::Object)
+    return createStringError("it has no 'layouts' or 'tensors'");
   std::vector<Distribution> distributions;
-  for (const json::Value &layout : *layouts)
+  for (const Json &layout : root["layouts"])
     if (Error error = readDistribution(layout, record.ranks).moveInto(distributions.emplace_back()))
       return error;
   size_t uses = 0;
-  return forEachJsonValue(tensors, [&](StringRef name, const json::Value &value) -> Error {
-    const json::Object *entry = value.getAsObject();
-    Listing &listing = record.tensors[name.str()];
-    listing.shape = getIntegers(entry ? entry->get("shape") : nullptr);
+  for (const Json &entry : root["tensors"]) {
+    Listing &listing = record.tensors[entry.key.str()];
+    listing.shape = entry["shape"].getIntegers();
     if (!listing.shape || !countElements(*listing.shape))
-      return createStringError("'" + name + "' has no valid shape");
-    listing.tiedTo = entry->getString("tied_to").value_or("");
-    for (int64_t index : getIntegers(entry->get("layouts")).value_or(TensorShape())) {
+      return createStringError("'" + entry.key + "' has no valid shape");
+    listing.tiedTo = entry["tied_to"].getString();
+    for (int64_t index : entry["layouts"].getIntegers().value_or(TensorShape())) {
       if (static_cast<size_t>(index) >= distributions.size())
-        return createStringError("'" + name + "' names a layout that is not there");
+        return createStringError("'" + entry.key + "' names a layout that is not there");
       uses += 1 + distributions[index].spec.dims.size() + distributions[index].stages.size() / 16;
       if (uses > kMaxUses)
         return createStringError("it is past the limit on its size");
       listing.distributions.push_back(distributions[index]);
     }
     if (listing.distributions.empty())
-      return createStringError("'" + name + "' has no layout");
-    return Error::success();
-  });
+      return createStringError("'" + entry.key + "' has no layout");
+  }
+  return Error::success();
 }
 
-/// A record with its large members unparsed.
-struct RawRecord {
-  json::Object head;
-  StringRef layouts, tensors;
-  int64_t ranks = 0;
-};
-
-Expected<RawRecord> splitRecord(StringRef text) {
-  constexpr StringLiteral kHeadKeys[] = {"format", "version", "rank",    "ranks",
-                                         "step",   "files",   "sources", "samples"};
-  RawRecord raw;
-  if (Error error = forEachJsonMember(text, [&](StringRef key, StringRef value) -> Error {
-        if (key == "layouts" || key == "tensors")
-          (key == "layouts" ? raw.layouts : raw.tensors) = value;
-        return is_contained(kHeadKeys, key) ? parseJson(value).moveInto(raw.head[key.str()])
-                                            : Error::success();
-      }))
-    return makeCorruptError(toString(std::move(error)));
-  int64_t version = raw.head.getInteger("version").value_or(0);
-  if (raw.head.getString("format") != kFormatName || version < 1)
+Error checkHead(const Json &root) {
+  int64_t version = root["version"].getInteger().value_or(0);
+  if (root["format"].getString() != kFormatName || version < 1)
     return makeCorruptError("it has no valid 'format' or 'version'");
   if (version > kVersion)
     return createStringError("the layout record has version " + Twine(version) +
                              ", and this release reads up to " + Twine(kVersion) +
                              "; use a later one");
-  raw.ranks = raw.head.getInteger("ranks").value_or(0);
-  if (raw.ranks < 1 || raw.ranks > kMaxRanks)
-    return makeCorruptError("it has no valid 'ranks'");
-  return raw;
+  int64_t ranks = root["ranks"].getInteger().value_or(0);
+  return ranks < 1 || ranks > kMaxRanks ? makeCorruptError("it has no valid 'ranks'")
+                                        : Error::success();
 }
 
 } // namespace
 
-Expected<RankRecord> parseRankRecord(StringRef text) {
-  Expected<RawRecord> raw = splitRecord(text);
-  if (!raw)
-    return raw.takeError();
+Expected<RankRecord> parseRankRecord(const Json &root) {
+  if (Error error = checkHead(root))
+    return error;
   RankRecord rank;
-  rank.rank = raw->head.getInteger("rank").value_or(-1);
-  if (rank.rank < 0 || rank.rank >= raw->ranks)
+  rank.rank = root["rank"].getInteger().value_or(-1);
+  if (rank.rank < 0 || rank.rank >= root["ranks"].getInteger())
     return makeCorruptError("it has no valid 'rank'");
-  if (const json::Array *files = raw->head.getArray("files"))
-    for (const json::Value &file : *files)
-      rank.files.emplace_back(file.getAsString().value_or(""));
-  if (const json::Object *sources = raw->head.getObject("sources"))
-    for (const auto &[key, sample] : *sources)
-      if (int64_t source = 0; !StringRef(key).getAsInteger(10, source))
-        rank.sources[source] = sample.getAsString().value_or("");
-  rank.samples = raw->head.getString("samples").value_or("");
-  std::string shared =
-      (raw->head.getString("step").value_or("") + raw->layouts + raw->tensors).str();
-  erase_if(shared, isSpace);
-  rank.signature = xxh3_64bits(shared);
+  for (const Json &file : root["files"])
+    rank.files.emplace_back(file.getString());
+  for (const Json &sample : root["sources"])
+    if (int64_t source = 0; !sample.key.getAsInteger(10, source))
+      rank.sources[source] = sample.getString();
+  rank.samples = root["samples"].getString();
+  rank.signature = hash_combine(root["step"].text, root["layouts"].hash(), root["tensors"].hash());
   return rank;
 }
 
-Expected<Record> parseRecord(StringRef text) {
-  Expected<RawRecord> raw = splitRecord(text);
-  if (!raw)
-    return raw.takeError();
-  Record record = {raw->ranks, raw->head.getString("step").value_or("").str(), {}};
+Expected<Record> parseRecord(const Json &root) {
+  if (Error error = checkHead(root))
+    return error;
+  Record record = {*root["ranks"].getInteger(), root["step"].getString().str(), {}};
   // The step becomes part of a file name.
-  if (record.step.size() > 48 ||
-      !all_of(record.step, [](char c) { return isDigit(c) || c == '_'; }))
+  if (record.step.size() > 48 || record.step.find_first_not_of("0123456789_") != std::string::npos)
     return makeCorruptError("it has no valid 'step'");
-  Expected<json::Value> layouts = parseJson(raw->layouts);
-  if (Error error =
-          layouts ? readTensors(layouts->getAsArray(), raw->tensors, record) : layouts.takeError())
+  if (Error error = readTensors(root, record))
     return makeCorruptError(toString(std::move(error)));
   return record;
 }

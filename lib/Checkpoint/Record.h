@@ -4,6 +4,7 @@
 // The layout record that `reshard` leaves in each rank's folder; see docs/checkpoints.md. Each
 // rank has all of it, so ranks from several hosts can be put together with nothing else.
 
+#include "Checkpoint/Json.h"
 #include "Checkpoint/Slices.h"
 
 namespace shardopt::checkpoint {
@@ -47,8 +48,8 @@ struct Record {
 };
 
 /// Reads the part that is the rank's own, which is much quicker than reading the rest.
-llvm::Expected<RankRecord> parseRankRecord(llvm::StringRef text);
-llvm::Expected<Record> parseRecord(llvm::StringRef text);
+llvm::Expected<RankRecord> parseRankRecord(const Json &root);
+llvm::Expected<Record> parseRecord(const Json &root);
 
 /// The text of a record is `writeRecordHead` and then `writeRecordBody`, which all ranks share.
 std::string writeRecordHead(const RankRecord &rank);

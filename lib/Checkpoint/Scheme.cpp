@@ -1,6 +1,6 @@
 #include "Checkpoint/Scheme.h"
 
-#include "Checkpoint/StrategyFile.h"
+#include "Checkpoint/Formats/StrategyFile.h"
 #include "Models/Readers/Readers.h"
 #include "Support/Files.h"
 
@@ -145,12 +145,12 @@ public:
       return std::nullopt;
     int64_t stages = *stagesSeen.rbegin() + 1;
     if (stages != static_cast<int64_t>(stagesSeen.size()))
-      return fail(name,
-                  "the strategy describes stage " + listNumbers(to_vector(stagesSeen)) +
-                      " of a pipeline, and not the others",
-                  "give the folder that has the strategies of all stages");
+      return log.refuse(name,
+                        "the strategy describes stage " + listNumbers(to_vector(stagesSeen)) +
+                            " of a pipeline, and not the others",
+                        "give the folder that has the strategies of all stages");
     if (stageRanks > kMaxRanks / stages)
-      return fail(name, "a checkpoint may have at most " + Twine(kMaxRanks) + " ranks");
+      return log.refuse(name, "a checkpoint may have at most " + Twine(kMaxRanks) + " ranks");
 
     Scheme scheme = makeScheme(Scheme::Kind::Strategy, name, stages * stageRanks);
     if (stages > 1)
@@ -158,12 +158,12 @@ public:
     for (const auto &[key, found] : entries) {
       const auto &[entry, file] = found;
       if (entry.irregular)
-        return fail(file, "'" + entry.name +
-                              "' is split by hand or by field, which no layout of "
-                              "equal pieces describes");
+        return log.refuse(file, "'" + entry.name +
+                                    "' is split by hand or by field, which no layout of "
+                                    "equal pieces describes");
       Expected<Distribution> distribution = toDistribution(entry, stages);
       if (!distribution)
-        return fail(file, "'" + entry.name + "' " + toString(distribution.takeError()));
+        return log.refuse(file, "'" + entry.name + "' " + toString(distribution.takeError()));
       distribution->origin.file = file;
       Listing &listing = scheme.listings[entry.name];
       if (entry.shape && entry.shape->size() == entry.tensorMap.size())
@@ -180,16 +180,11 @@ public:
   }
 
 private:
-  std::nullopt_t fail(StringRef file, const Twine &text, const Twine &fix = "") {
-    log.error("bad-input", {file.str()}, text).fix = fix.str();
-    return std::nullopt;
-  }
-
   bool addFile(StringRef file) {
     Expected<std::string> bytes = readSmallFile(file, kMaxJsonBytes);
     auto parsed = bytes ? parseStrategy(*bytes) : bytes.takeError();
-    if (!parsed)
-      return fail(file, toString(parsed.takeError())), false;
+    if (!log.succeeds(parsed.takeError(), file))
+      return false;
     for (StrategyEntry &entry : *parsed) {
       int64_t ranks = countElements(entry.deviceMatrix).value_or(0);
       if (stageRanks == 0) {
@@ -201,10 +196,11 @@ private:
       if (ranks != stageRanks || !known.hasSameSplit(entry)) {
         StringRef other = ranks != stageRanks ? firstFile : knownFile;
         if (other == file)
-          fail(file, "the layout of '" + entry.name + "' contradicts the rest of the strategy");
+          log.refuse(file,
+                     "the layout of '" + entry.name + "' contradicts the rest of the strategy");
         else
-          fail(file, "this strategy and '" + other + "' disagree about '" + entry.name + "'",
-               "name the one that is meant, with --from or --to");
+          log.refuse(file, "this strategy and '" + other + "' disagree about '" + entry.name + "'",
+                     "name the one that is meant, with --from or --to");
         return false;
       }
       if (!known.shape)
@@ -222,32 +218,42 @@ private:
 };
 
 /// The strategies in `folder`, and with `below` in those of its folders that are named for them.
-std::vector<std::string> findStrategies(StringRef folder, bool below) {
+/// Warns of other files that are named like one, except for `target`, which may be a plan.
+std::vector<std::string> findStrategies(StringRef folder, bool below, StringRef target,
+                                        Problems &log) {
+  auto isNamedSo = [](StringRef path) {
+    return sys::path::filename(path).contains_insensitive("strateg");
+  };
   std::vector<std::string> found;
-  auto names = expectedToOptional(listFolder(folder)).value_or(std::vector<std::string>());
-  for (StringRef name : names) {
+  for (const std::string &name : listVisible(folder)) {
     std::string path = joinPath(folder, name);
-    if (name.starts_with("."))
+    if (below && isNamedSo(name) && sys::fs::is_directory(path))
+      append_range(found, findStrategies(path, /*below=*/false, target, log));
+    else if (!is_contained<StringRef>({".ckpt", ".json"}, sys::path::extension(name).lower()))
       continue;
-    if (below && name.contains_insensitive("strateg") && sys::fs::is_directory(path))
-      append_range(found, findStrategies(path, /*below=*/false));
-    else if ((name.ends_with_insensitive(".ckpt") || name.ends_with_insensitive(".json")) &&
-             isStrategyFile(path))
+    else if (isStrategyFile(path))
       found.push_back(path);
+    else if ((isNamedSo(name) || (!below && isNamedSo(folder))) &&
+             !sys::fs::equivalent(path, target) && !readRank(folder, name).damage.empty())
+      log.warning("unchecked", {path},
+                  "this does not start like a MindSpore strategy in protobuf or UTF-8 JSON, so it "
+                  "is not used")
+          .fix = "fetch it again; if it is a plan, give it with --from";
   }
   return found;
 }
 
-std::vector<std::string> findStrategiesNear(const Folder &folder) {
-  std::vector<std::string> found = findStrategies(folder.path, /*below=*/true);
+std::vector<std::string> findStrategiesNear(const Folder &folder, StringRef target, Problems &log) {
+  std::vector<std::string> found = findStrategies(folder.path, /*below=*/true, target, log);
   for (const RankFiles &rank : make_second_range(folder.ranks))
     if (folder.hasRankFolders)
-      append_range(found, findStrategies(rank.folder, /*below=*/false));
+      append_range(found, findStrategies(rank.folder, /*below=*/false, target, log));
   if (!found.empty())
     return found;
   SmallString<256> parent(joinPath(folder.path, ".."));
   sys::path::remove_dots(parent, /*remove_dot_dot=*/true);
-  return findStrategies(parent.empty() ? StringRef(".") : parent.str(), /*below=*/true);
+  return findStrategies(parent.empty() ? StringRef(".") : parent.str(), /*below=*/true, target,
+                        log);
 }
 
 Distribution getWhole(const Scheme &scheme, unsigned rank) {
@@ -317,27 +323,21 @@ Scheme Scheme::getPieces(const Folder &folder) {
 std::optional<Scheme> Scheme::read(StringRef path, Problems &log) {
   if (isStrategyFile(path))
     return StrategyMerger(log).merge({path.str()}, path);
-  if (sys::fs::is_regular_file(path) &&
-      (path.ends_with(".ckpt") || path.ends_with(".safetensors"))) {
-    log.error("bad-input", {path.str()},
-              "this is neither a plan nor a strategy; it may be weights");
-    return std::nullopt;
-  }
+  if (sys::fs::is_regular_file(path) && findFormatOfFile(path))
+    return log.refuse(path, "this is neither a plan nor a strategy; it may be weights");
   if (!sys::fs::is_directory(path))
     return fromPlan(path, log);
-  if (std::vector<std::string> files = findStrategies(path, /*below=*/false); !files.empty())
+  if (std::vector<std::string> files = findStrategies(path, /*below=*/false, "", log);
+      !files.empty())
     return StrategyMerger(log).merge(files, path);
   std::string recordPath = joinPath(joinPath(path, "rank_0"), kRecordName);
-  if (!sys::fs::exists(recordPath)) {
-    log.error("bad-input", {path.str()}, "the folder holds no strategy and no layout record");
+  if (!sys::fs::exists(recordPath))
+    return log.refuse(path, "the folder holds no strategy and no layout record");
+  Expected<JsonDocument> document = JsonDocument::read(recordPath);
+  auto parsed = document ? parseRecord(document->getRoot()) : document.takeError();
+  if (!log.succeeds(parsed.takeError(), recordPath))
     return std::nullopt;
-  }
-  Expected<std::string> text = readSmallFile(recordPath, kMaxJsonBytes);
-  auto parsed = text ? parseRecord(*text) : text.takeError();
-  if (parsed)
-    return fromRecord(*parsed, path);
-  log.error("bad-input", {recordPath}, toString(parsed.takeError()));
-  return std::nullopt;
+  return fromRecord(*parsed, path);
 }
 
 std::optional<Scheme> Scheme::find(const Folder &folder, StringRef target, Problems &log) {
@@ -345,7 +345,7 @@ std::optional<Scheme> Scheme::find(const Folder &folder, StringRef target, Probl
     return fromRecord(*folder.record, folder.path);
   std::vector<std::string> files;
   if (folder.hasRankFolders || folder.namedRanks > 1)
-    files = findStrategiesNear(folder);
+    files = findStrategiesNear(folder, target, log);
   auto isTarget = [&](StringRef file) {
     return sys::fs::equivalent(file, target) ||
            sys::fs::equivalent(sys::path::parent_path(file), target);

@@ -2,6 +2,7 @@
 
 #include "Checkpoint/Inventory.h"
 
+#include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -29,10 +30,9 @@ std::vector<std::vector<StoredSlice>> groupByShape(ArrayRef<StoredSlice> slices)
 
 class TensorMatcher {
 public:
-  TensorMatcher(CheckpointTensor &tensor, const Inventory &inventory,
-                const CheckpointOptions &options, Problems &log)
+  TensorMatcher(CheckpointTensor &tensor, const Inventory &inventory, Problems &log)
       : tensor(tensor), transfer(tensor.transfer), distributions(tensor.source.distributions),
-        inventory(inventory), options(options), log(log) {}
+        inventory(inventory), options(inventory.options), log(log) {}
 
   void run() {
     sortHolders();
@@ -86,8 +86,8 @@ private:
       if (slice.tensor->type == first->tensor->type)
         continue;
       log.errorFor(tensor.name, "slice-mismatch", locate(slice),
-                   formatv("is {0} on rank {1}, but {2} on rank {3}", slice.tensor->type.getName(),
-                           slice.rank, first->tensor->type.getName(), first->rank));
+                   formatv("is {0} on rank {1}, but {2} on rank {3}", slice.tensor->type.name,
+                           slice.rank, first->tensor->type.name, first->rank));
       return false;
     }
     transfer.type = (first ? *first : tensor.stored.front()).tensor->type;
@@ -278,12 +278,11 @@ ArrayRef<int64_t> findCommonestShape(ArrayRef<StoredSlice> slices) {
   return groupByShape(slices).front().front().tensor->shape;
 }
 
-void matchSlices(CheckpointTensor &tensor, const Inventory &inventory,
-                 const CheckpointOptions &options, Problems &log) {
+void matchSlices(CheckpointTensor &tensor, const Inventory &inventory, Problems &log) {
   if (inventory.folder.pieces)
     matchPieces(tensor, *inventory.folder.pieces, log);
   else
-    TensorMatcher(tensor, inventory, options, log).run();
+    TensorMatcher(tensor, inventory, log).run();
 }
 
 bool resolveListing(Listing &listing, const CheckpointTensor &tensor, ArrayRef<int64_t> shape,

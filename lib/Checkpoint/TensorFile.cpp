@@ -6,7 +6,6 @@
 #include "llvm/Support/Endian.h"
 
 #include <cmath>
-#include <zlib.h>
 
 using namespace llvm;
 
@@ -27,7 +26,7 @@ std::optional<int64_t> countElements(ArrayRef<int64_t> shape) {
 namespace {
 enum class Encoding : uint8_t { Signed, Unsigned, Float, Opaque };
 struct KnownType {
-  StringLiteral safetensorsName, mindSporeName;
+  StringLiteral name;
   int64_t bits;
   Encoding encoding;
   APFloat::Semantics semantics = APFloat::S_IEEEsingle;
@@ -35,52 +34,47 @@ struct KnownType {
 } // namespace
 
 static constexpr KnownType kKnownTypes[] = {
-    {"F32", "Float32", 32, Encoding::Float, APFloat::S_IEEEsingle},
-    {"BF16", "BFloat16", 16, Encoding::Float, APFloat::S_BFloat},
-    {"F16", "Float16", 16, Encoding::Float, APFloat::S_IEEEhalf},
-    {"F64", "Float64", 64, Encoding::Float, APFloat::S_IEEEdouble},
-    {"BOOL", "Bool", 8, Encoding::Unsigned},
-    {"I8", "Int8", 8, Encoding::Signed},
-    {"I16", "Int16", 16, Encoding::Signed},
-    {"I32", "Int32", 32, Encoding::Signed},
-    {"I64", "Int64", 64, Encoding::Signed},
-    {"U8", "UInt8", 8, Encoding::Unsigned},
-    {"U16", "UInt16", 16, Encoding::Unsigned},
-    {"U32", "UInt32", 32, Encoding::Unsigned},
-    {"U64", "UInt64", 64, Encoding::Unsigned},
-    {"F8_E4M3", "", 8, Encoding::Float, APFloat::S_Float8E4M3FN},
-    {"F8_E5M2", "", 8, Encoding::Float, APFloat::S_Float8E5M2},
-    {"F8_E4M3FNUZ", "", 8, Encoding::Float, APFloat::S_Float8E4M3FNUZ},
-    {"F8_E5M2FNUZ", "", 8, Encoding::Float, APFloat::S_Float8E5M2FNUZ},
-    {"F8_E8M0", "", 8, Encoding::Float, APFloat::S_Float8E8M0FNU},
-    {"F4", "", 4, Encoding::Opaque},
-    {"F6_E2M3", "", 6, Encoding::Opaque},
-    {"F6_E3M2", "", 6, Encoding::Opaque},
-    {"C64", "", 64, Encoding::Opaque},
+    {"F32", 32, Encoding::Float, APFloat::S_IEEEsingle},
+    {"BF16", 16, Encoding::Float, APFloat::S_BFloat},
+    {"F16", 16, Encoding::Float, APFloat::S_IEEEhalf},
+    {"F64", 64, Encoding::Float, APFloat::S_IEEEdouble},
+    {"BOOL", 8, Encoding::Unsigned},
+    {"I8", 8, Encoding::Signed},
+    {"I16", 16, Encoding::Signed},
+    {"I32", 32, Encoding::Signed},
+    {"I64", 64, Encoding::Signed},
+    {"U8", 8, Encoding::Unsigned},
+    {"U16", 16, Encoding::Unsigned},
+    {"U32", 32, Encoding::Unsigned},
+    {"U64", 64, Encoding::Unsigned},
+    {"F8_E4M3", 8, Encoding::Float, APFloat::S_Float8E4M3FN},
+    {"F8_E5M2", 8, Encoding::Float, APFloat::S_Float8E5M2},
+    {"F8_E4M3FNUZ", 8, Encoding::Float, APFloat::S_Float8E4M3FNUZ},
+    {"F8_E5M2FNUZ", 8, Encoding::Float, APFloat::S_Float8E5M2FNUZ},
+    {"F8_E8M0", 8, Encoding::Float, APFloat::S_Float8E8M0FNU},
+    {"F4", 4, Encoding::Opaque},
+    {"F6_E2M3", 6, Encoding::Opaque},
+    {"F6_E3M2", 6, Encoding::Opaque},
+    {"C64", 64, Encoding::Opaque},
 };
 
-static const KnownType *findKnownType(FileFormat format, StringRef name) {
-  for (const KnownType &known : kKnownTypes)
-    if (name == (format == FileFormat::MindSpore ? known.mindSporeName : known.safetensorsName))
-      return &known;
-  return nullptr;
+static const KnownType *findKnownType(StringRef name) {
+  const auto *found =
+      find_if(kKnownTypes, [&](const KnownType &each) { return each.name == name; });
+  return found == std::end(kKnownTypes) ? nullptr : found;
 }
 
-Expected<ElementType> ElementType::get(FileFormat format, StringRef name, int64_t elements,
-                                       uint64_t bytes) {
+Expected<ElementType> ElementType::get(StringRef name, int64_t elements, uint64_t bytes) {
   constexpr int64_t kMaxBits = 128;
   if (name.empty() || name.size() > 32 ||
       !all_of(name, [](char c) { return isAlnum(c) || c == '_'; }))
     return createStringError("has no valid element type");
-  ElementType type;
-  if (const KnownType *known = findKnownType(format, name)) {
-    type = {known->safetensorsName.str(), known->mindSporeName.str(), known->bits};
-  } else {
-    (format == FileFormat::MindSpore ? type.mindSporeName : type.safetensorsName) = name;
-    if (elements > 0)
-      type.bits = int64_t(
-          std::clamp<uint64_t>(SaturatingMultiply<uint64_t>(bytes, 8) / elements, 1, kMaxBits));
-  }
+  ElementType type = {name.str()};
+  if (const KnownType *known = findKnownType(name))
+    type.bits = known->bits;
+  else if (elements > 0)
+    type.bits = int64_t(
+        std::clamp<uint64_t>(SaturatingMultiply<uint64_t>(bytes, 8) / elements, 1, kMaxBits));
   uint64_t bits = elements * type.bits;
   if (bits % 8 != 0 || bits / 8 != bytes)
     return createStringError("has " + Twine(bytes) + " bytes of data, but its " + Twine(elements) +
@@ -88,13 +82,10 @@ Expected<ElementType> ElementType::get(FileFormat format, StringRef name, int64_
   return type;
 }
 
-bool ElementType::isKnown() const {
-  return findKnownType(FileFormat::Safetensors, getName()) != nullptr;
-}
+bool ElementType::isKnown() const { return findKnownType(name) != nullptr; }
 
 bool ElementType::isFloat() const {
-  return isKnown() &&
-         findKnownType(FileFormat::Safetensors, getName())->encoding == Encoding::Float;
+  return isKnown() && findKnownType(name)->encoding == Encoding::Float;
 }
 
 static double decode(const KnownType &type, uint64_t raw) {
@@ -110,7 +101,7 @@ static double decode(const KnownType &type, uint64_t raw) {
 
 std::optional<double> ElementType::findLargestDifference(const char *a, const char *b,
                                                          size_t bytes) const {
-  const KnownType *known = findKnownType(FileFormat::Safetensors, safetensorsName);
+  const KnownType *known = findKnownType(name);
   if (!known || known->encoding == Encoding::Opaque)
     return std::nullopt;
   size_t width = bits / 8;
@@ -167,52 +158,19 @@ Error StoredTensor::write(const File &file, uint64_t offset, ArrayRef<char> data
                      [&](uint64_t at, ArrayRef<char> part) { return file.write(at, part); });
 }
 
-/// By doubling, since `count` may be huge.
-static uint32_t addZerosToChecksum(uint32_t checksum, uint64_t count) {
-  uLong zeros = llvm::crc32(ArrayRef<uint8_t>{0}), result = checksum;
-  for (z_off_t length = 1; count > 0; count /= 2, length *= 2) {
-    if (count % 2)
-      result = crc32_combine(result, zeros, length);
-    zeros = crc32_combine(zeros, zeros, length);
-  }
-  return static_cast<uint32_t>(result);
+std::string StoredTensor::sample(const ByteSource &file, uint64_t offset, uint64_t size) const {
+  std::string bytes(std::min(size, getByteSize() - offset), '\0');
+  consumeError(read(file, offset, {bytes.data(), bytes.size()}));
+  return bytes;
 }
 
-Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &index) {
-  uint32_t checksum = 0;
-  std::vector<char> buffer(std::min<uint64_t>(file.size(), 1 << 20));
-  auto add = [&](Extent extent) -> Error {
-    for (uint64_t done = 0; done < extent.size; done += buffer.size()) {
-      auto part = MutableArrayRef(buffer).take_front(extent.size - done);
-      if (Error error = file.read(extent.offset + done, part))
-        return error;
-      checksum = llvm::crc32(checksum, arrayRefFromStringRef(toStringRef(part)));
-    }
-    return Error::success();
-  };
-
-  if (index.format == FileFormat::MindSpore) {
-    if (Error error = add({0, file.size() - kChecksumTrailerSize}))
+Expected<uint32_t> addToChecksum(uint32_t checksum, const ByteSource &file, Extent extent) {
+  std::vector<char> buffer(std::min<uint64_t>(extent.size, 1 << 20));
+  for (uint64_t done = 0; done < extent.size; done += buffer.size()) {
+    buffer.resize(std::min<uint64_t>(buffer.size(), extent.size - done));
+    if (Error error = file.read(extent.offset + done, buffer))
       return error;
-    return checksum;
-  }
-  std::map<StringRef, const StoredTensor *> byName;
-  for (const StoredTensor &tensor : index.tensors)
-    byName[tensor.name] = &tensor;
-  for (auto [name, tensor] : byName) {
-    checksum = llvm::crc32(checksum, arrayRefFromStringRef(name));
-    // MindSpore hashes Python's bytes(array), which for an integer scalar n is n zeros.
-    StringRef type = tensor->type.safetensorsName;
-    if (tensor->shape.empty() && tensor->type.isKnown() && (type[0] == 'I' || type[0] == 'U')) {
-      char value[8] = {};
-      if (Error error = tensor->read(file, 0, {value, tensor->getByteSize()}))
-        return error;
-      constexpr uint64_t kMaxCount = uint64_t{1} << 60;
-      checksum =
-          addZerosToChecksum(checksum, std::min(support::endian::read64le(value), kMaxCount));
-    } else if (Error error = add(tensor->extents.front())) {
-      return error;
-    }
+    checksum = crc32(checksum, arrayRefFromStringRef(toStringRef(buffer)));
   }
   return checksum;
 }

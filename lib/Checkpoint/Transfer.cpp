@@ -3,7 +3,6 @@
 #include "llvm/Support/ThreadPool.h"
 
 #include <atomic>
-#include <cmath>
 #include <mutex>
 
 using namespace llvm;

@@ -1,6 +1,7 @@
 #include "Plan/Settings.h"
 
 #include "Plan/FieldReader.h"
+#include "Support/Quantity.h"
 
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/StringExtras.h"
@@ -14,16 +15,7 @@ using namespace llvm;
 namespace shardopt {
 namespace {
 
-/// An amount in this unit is `amount * times / over`, which keeps round figures exact.
-struct Unit {
-  StringLiteral name;
-  double times, over = 1;
-};
-
 /// Each list has the units in which amounts are written back first, the largest at its start.
-constexpr Unit kSizes[] = {{"TiB", 0x1p40}, {"TB", 1e12},    {"GiB", 0x1p30},
-                           {"GB", 1e9},     {"MiB", 0x1p20}, {"MB", 1e6},
-                           {"KiB", 0x1p10}, {"kB", 1e3},     {"B", 1}};
 constexpr Unit kBandwidths[] = {{"TB/s", 1e12},     {"GB/s", 1e9},       {"MB/s", 1e6},
                                 {"B/s", 1},         {"TiB/s", 0x1p40},   {"GiB/s", 0x1p30},
                                 {"MiB/s", 0x1p20},  {"Tbit/s", 1e12, 8}, {"Gbit/s", 1e9, 8},
@@ -41,37 +33,13 @@ constexpr StringLiteral kMatchings[] = {"order", "tag"};
 /// Keeps every product of the time model finite.
 constexpr double kLeastRate = 1, kGreatestAmount = 1e30;
 
-/// Letter case matters only where it tells bits from bytes.
-const Unit *findUnit(StringRef name, ArrayRef<Unit> units) {
-  if (const Unit *exact = find_if(units, [&](Unit unit) { return unit.name == name; });
-      exact != units.end())
-    return exact;
-  auto alike = make_filter_range(units, [&](auto &u) { return u.name.equals_insensitive(name); });
-  return hasSingleElement(alike) ? &*alike.begin() : nullptr;
-}
-
-/// Splits "1.5 GB" into its number and the rest.
-std::optional<double> consumeAmount(StringRef &text) {
-  text = text.trim();
-  double amount = 0;
-  auto [end, error] = std::from_chars(text.begin(), text.end(), amount);
-  text = text.drop_front(end - text.begin()).trim();
-  return error == std::errc() && std::isfinite(amount) ? std::optional(amount) : std::nullopt;
-}
-
 FieldReader::Field makeQuantity(FieldReader &reader, StringRef key, ArrayRef<Unit> units,
                                 StringRef example, double &target, double least = kLeastRate) {
   return {key, [=, &reader, &target](const YamlNode &node) {
-            StringRef text = node.text;
-            std::optional<double> amount = consumeAmount(text);
-            const Unit *unit = findUnit(text, units);
             // A bare number is safe only where it cannot be meant in a larger unit.
-            constexpr double kLeastBare = 1e6;
-            if (amount && (unit || (text.empty() && (*amount == 0 || *amount >= kLeastBare)))) {
-              target = unit ? *amount * unit->times / unit->over : *amount;
-              if (target >= least && target <= kGreatestAmount)
-                return;
-            }
+            target = parseQuantity(node.text, units, /*leastBare=*/1e6).value_or(-1);
+            if (target >= least && target <= kGreatestAmount)
+              return;
             target = 0;
             reader.fail(node, key + " must be a positive amount with its unit, such as " + example +
                                   ", but is " + node.describe());
@@ -175,9 +143,9 @@ void readCluster(FieldReader &reader, const YamlNode &node, Settings &settings) 
   settings.clusterOrigins = {reader.locate(node)};
   auto readEfficiency = [&](const YamlNode &value) {
     constexpr double kLeast = 1e-3;
-    StringRef text = value.text;
-    double share = consumeAmount(text).value_or(0) / (text.consume_front("%") ? 100 : 1);
-    if (text.empty() && share >= kLeast && share <= 1)
+    constexpr Unit kPercent = {"%", 1, 100};
+    double share = parseQuantity(value.text, kPercent).value_or(0);
+    if (share >= kLeast && share <= 1)
       cluster.efficiency = share;
     else
       reader.fail(value, "efficiency must be a share from 0.001 to 1, but is " + value.describe());

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Literal, TypeAlias, TypedDict
+from typing import TYPE_CHECKING, TypeAlias, TypedDict
 
 from . import _native
 from ._options import Plan, encode_path, make_settings
@@ -50,7 +50,7 @@ def reshard(
     output: _Path,
     *,
     ranks: int | str | Iterable[int] | None = None,
-    format: Literal["safetensors", "ckpt"] | None = None,
+    format: str | None = None,
     max_file_size: int | str | None = None,
     overwrite: bool = False,
     sync: bool = False,

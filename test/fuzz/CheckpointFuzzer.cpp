@@ -1,8 +1,9 @@
 // Fuzzes the reader that the environment variable READER names. Any bytes must give an error, or
 // something that is safe to use and, where there is a writer, that survives writing and reading.
 
+#include "Checkpoint/Formats/Format.h"
+#include "Checkpoint/Formats/StrategyFile.h"
 #include "Checkpoint/Record.h"
-#include "Checkpoint/StrategyFile.h"
 #include "Plan/PlanMatcher.h"
 
 #include "llvm/ADT/StringSwitch.h"
@@ -30,9 +31,8 @@ struct Bytes : ByteSource {
   StringRef text;
 };
 
-template <auto read, auto layOut>
-void fuzzWeights(StringRef text) {
-  std::optional<TensorIndex> index = expectedToOptional(read(Bytes(text)));
+void fuzzWeights(const Format &format, StringRef text) {
+  std::optional<TensorIndex> index = expectedToOptional(format.read(Bytes(text)));
   if (!index)
     return;
   for (const StoredTensor &tensor : index->tensors) {
@@ -41,32 +41,36 @@ void fuzzWeights(StringRef text) {
     tensor.type.findLargestDifference(data.data(), text.data(), data.size());
   }
   if (index->checksum)
-    cantFail(computeChecksum(Bytes(text), *index));
+    cantFail(format.computeChecksum(Bytes(text), *index));
 
-  FileSkeleton skeleton = layOut(*index);
+  FileSkeleton skeleton = format.layOut(*index);
   std::string written(skeleton.size, '\0');
   for (const auto &[offset, fragment] : skeleton.fragments)
     written.replace(offset, fragment.size(), fragment);
   // An empty .ckpt is refused, and a name may happen to look like a checksum.
   if (written.empty() || StringRef(written).contains("crc_num"))
     return;
-  std::optional<TensorIndex> again = expectedToOptional(read(Bytes(written)));
+  std::optional<TensorIndex> again = expectedToOptional(format.read(Bytes(written)));
   require(again && again->tensors.size() == index->tensors.size());
 }
 
-void safetensors(StringRef text) { fuzzWeights<readSafetensors, layOutSafetensors>(text); }
+void safetensors(StringRef text) { fuzzWeights(kSafetensors, text); }
 
-void ckpt(StringRef text) { fuzzWeights<readMindSporeCheckpoint, layOutMindSporeCheckpoint>(text); }
+void ckpt(StringRef text) { fuzzWeights(*findFormat("ckpt"), text); }
 
 void strategy(StringRef text) { consumeError(parseStrategy(text).takeError()); }
 
 void record(StringRef text) {
-  consumeError(parseRankRecord(text).takeError());
-  std::optional<Record> parsed = expectedToOptional(parseRecord(text));
+  std::optional<JsonDocument> document = expectedToOptional(JsonDocument::parse(text));
+  if (!document)
+    return;
+  consumeError(parseRankRecord(document->getRoot()).takeError());
+  std::optional<Record> parsed = expectedToOptional(parseRecord(document->getRoot()));
   if (!parsed)
     return;
-  require(
-      expectedToOptional(parseRecord(writeRecordHead({}) + writeRecordBody(*parsed))).has_value());
+  document =
+      expectedToOptional(JsonDocument::parse(writeRecordHead({}) + writeRecordBody(*parsed)));
+  require(document && expectedToOptional(parseRecord(document->getRoot())));
   for (auto &[name, listing] : parsed->tensors)
     for (Distribution &distribution : listing.distributions)
       if (distribution.resolve(*listing.shape).empty())

@@ -51,8 +51,8 @@ struct WriteFlags {
   Text output{cl::Positional, cl::Required, cl::desc("OUT"), cl::cat(category)};
   Text ranks{"ranks", cl::value_desc("LIST"), cl::cat(category),
              cl::desc("Write only these ranks, such as 0-7,16")};
-  Text format{"format", cl::value_desc("safetensors|ckpt"), cl::cat(category),
-              cl::desc("The format to write (default: the source's)")};
+  Text format{"format", cl::value_desc("extension"), cl::cat(category),
+              cl::desc("The format to write, such as safetensors or ckpt (default: the source's)")};
   Text maxFileSize{"max-file-size", cl::value_desc("SIZE"), cl::cat(category),
                    cl::desc("Write Hugging Face's indexed shards of this size, such as 5GB")};
   Flag overwrite{"overwrite", cl::cat(category),

@@ -28,10 +28,9 @@ bool isNpy(StringRef path) { return path.ends_with_insensitive(".npy"); }
 
 Expected<HostTensor> readOffer(const Offer &offer) {
   const StoredTensor &stored = offer.array.tensor;
-  std::optional<Scalar> scalar = parseStoredName(stored.type.safetensorsName);
+  std::optional<Scalar> scalar = parseStoredName(stored.type.name);
   if (!scalar)
-    return llvm::createStringError("holds " + stored.type.getName() +
-                                   ", which shard-run cannot read");
+    return llvm::createStringError("holds " + stored.type.name + ", which shard-run cannot read");
   HostTensor tensor = HostTensor::allocate(*scalar, stored.shape);
   if (Error error = stored.read(*offer.file, 0, {tensor.data, tensor.getNumBytes()}))
     return error;
@@ -154,7 +153,7 @@ private:
       offers.push_back({file, std::move(*array)});
       return Error::success();
     }
-    Expected<TensorIndex> index = readSafetensors(*file);
+    Expected<TensorIndex> index = kSafetensors.read(*file);
     if (!index)
       return index.takeError();
     for (StoredTensor &tensor : index->tensors)

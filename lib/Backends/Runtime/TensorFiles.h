@@ -4,7 +4,7 @@
 // Arguments from, and results to, .npy and .safetensors files.
 
 #include "Backends/Runtime/Signature.h"
-#include "Checkpoint/TensorFile.h"
+#include "Checkpoint/Formats/Format.h"
 
 namespace shardopt {
 

@@ -95,7 +95,7 @@ Expected<NpyArray> readNpy(const ByteSource &file) {
     return createStringError("has a header without 'fortran_order' or 'shape'");
 
   NpyArray array{{}, order[1] == "True", type[1] == ">"};
-  array.tensor.type = {getStoredName(scalar), "", int64_t{8} * scalar.bytes};
+  array.tensor.type = {getStoredName(scalar), int64_t{8} * scalar.bytes};
   for (StringRef size : split(shape[1], ','))
     if (!size.trim().empty() && size.trim(" L").getAsInteger(10, array.tensor.shape.emplace_back()))
       array.tensor.shape.back() = -1;
@@ -125,11 +125,9 @@ std::string encodeNpy(const HostTensor &tensor) {
 static std::string encodeSafetensors(ArrayRef<std::string> names, ArrayRef<HostTensor> results) {
   TensorIndex index;
   for (auto [name, result] : zip_equal(names, results))
-    index.tensors.push_back({name,
-                             {getStoredName(result.scalar), "", int64_t{8} * result.scalar.bytes},
-                             result.shape,
-                             {}});
-  FileSkeleton skeleton = layOutSafetensors(index);
+    index.tensors.push_back(
+        {name, {getStoredName(result.scalar), int64_t{8} * result.scalar.bytes}, result.shape, {}});
+  FileSkeleton skeleton = kSafetensors.layOut(index);
   std::string file(skeleton.size, '\0');
   for (auto &[offset, text] : skeleton.fragments)
     copy(text, &file[offset]);

@@ -361,7 +361,16 @@ def write_an_empty_stage():
 def choose_one_checkpoint():
     make("0 w 4 range(4)", "ckpt/a"), make("0 w 4 range(4, 8)", "ckpt/b")
     offer(MERGE, "give one of them")
-    gives("reshard ckpt/a out", WHOLE)
+    option = offer("reshard ckpt/a unsure", "if it does, pass (--from unsplit)")
+    gives(f"reshard ckpt/a out {option}", WHOLE)
+
+
+@case
+def keep_the_state_beside_two_steps():
+    make("./model-step1 w 2 [0, 0]; ./model-step2 w 2 [1, 2]; ./optimizer adam_m.w 2 [3, 4]")
+    offer(MERGE, "move the files of other steps away")
+    Path("ckpt/model-step1.safetensors").unlink()
+    gives(MERGE, {"w": [1, 2], "adam_m.w": [3, 4]})
 
 
 @case

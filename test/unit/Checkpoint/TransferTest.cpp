@@ -42,7 +42,7 @@ MutableArrayRef<char> asBytes(std::vector<int32_t> &elements) {
 struct RandomTransfer {
   explicit RandomTransfer(unsigned seed) : random(seed) {
     EXPECT_FALSE(sys::fs::createUniqueDirectory("transfer", folder));
-    transfer.type = cantFail(ElementType::get(FileFormat::Safetensors, "I32", 1, 4));
+    transfer.type = cantFail(ElementType::get("I32", 1, 4));
     const TensorShape shapes[] = {{180}, {36, 7}, {5, 36}, {6, 4, 18}, {3, 12, 2, 5}};
     transfer.shape = shapes[random() % std::size(shapes)];
     writer = cantFail(File::create(joinPath(folder, "data"), 1 << 20));
@@ -105,7 +105,7 @@ struct RandomTransfer {
 
 TEST(Transfer, RefusesToCutAByte) {
   Transfer transfer;
-  transfer.type = cantFail(ElementType::get(FileFormat::Safetensors, "F4", 12, 6));
+  transfer.type = cantFail(ElementType::get("F4", 12, 6));
   transfer.shape = {2, 6};
   transfer.targets.push_back({{{1, 6}, {{{1, 0, 1}}, {{0, 0, 6}}}}, {}});
   EXPECT_TRUE(transfer.isByteAligned());

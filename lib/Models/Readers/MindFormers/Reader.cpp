@@ -1,6 +1,7 @@
 // Reads what a MindFormers config says about parallelism, and tells which code builds its model.
 
 #include "Models/Readers/ModelClass.h"
+#include "Support/Quantity.h"
 
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
@@ -94,8 +95,9 @@ struct ConfigReader {
     in.readCount(runner, {"gradient_accumulation_steps"}, degrees.accumulationSteps, 1, 1 << 16);
     in.readCount(top, {"micro_batch_interleave_num"}, degrees.batchInterleave, 1, 64);
     std::string memory = in.readText(in.enter(top, "context"), {"max_device_memory"});
-    if (double size = 0; to_float(StringRef(memory).rtrim("GB "), size) && size > 0)
-      config.deviceMemory = size * (1 << 30);
+    // MindSpore's gigabytes are binary.
+    constexpr Unit kUnits[] = {{"GB", 0x1p30}, {"G", 0x1p30}, {"", 0x1p30}};
+    config.deviceMemory = std::max(parseQuantity(memory, kUnits).value_or(0), 0.0);
     in.readFlag(in.enter(top, "swap_config"), {"swap"}, degrees.swaps);
     if (degrees.swaps)
       config.unmodelled.emplace_back("swap_config");

@@ -3,11 +3,15 @@
 // Eight bytes give the length of a JSON header. The header gives each tensor's
 // type, shape and range in the data that follows; the ranges tile that data.
 
-#include "Checkpoint/TensorFile.h"
+#include "Checkpoint/Formats/Format.h"
+#include "Checkpoint/Json.h"
 
-#include "llvm/ADT/StringSet.h"
+#include "llvm/ADT/DenseSet.h"
+#include "llvm/Support/CRC.h"
 #include "llvm/Support/Endian.h"
-#include "llvm/Support/raw_ostream.h"
+#include "llvm/Support/JSON.h"
+
+#include <zlib.h>
 
 using namespace llvm;
 
@@ -41,59 +45,70 @@ static Expected<std::string> readHeader(const ByteSource &file, uint64_t &dataSt
   return file.readString(kLengthSize, length);
 }
 
-static Expected<StoredTensor> readEntry(const json::Value &value, uint64_t dataStart) {
-  const json::Object *entry = value.getAsObject();
-  if (!entry)
-    return createStringError("is not described by an object");
-  std::optional<TensorShape> shape = getIntegers(entry->get("shape"));
+static Expected<StoredTensor> readEntry(const Json &entry, uint64_t dataStart) {
+  std::optional<TensorShape> shape = entry["shape"].getIntegers();
   if (!shape || any_of(*shape, [](int64_t size) { return size < 0; }))
     return createStringError("has no valid 'shape'");
   std::optional<int64_t> elements = countElements(*shape);
   if (!elements)
     return createStringError("has the impossible shape " +
                              formatShape(ArrayRef(*shape).take_front(40)));
-  std::optional<TensorShape> range = getIntegers(entry->get("data_offsets"));
+  std::optional<TensorShape> range = entry["data_offsets"].getIntegers();
   if (!range || range->size() != 2 || range->front() < 0 || range->back() < range->front())
     return createStringError("has no valid 'data_offsets'");
   Extent extent = {dataStart + range->front(), uint64_t(range->back() - range->front())};
-  Expected<ElementType> type = ElementType::get(
-      FileFormat::Safetensors, entry->getString("dtype").value_or(""), *elements, extent.size);
+  Expected<ElementType> type = ElementType::get(entry["dtype"].getString(), *elements, extent.size);
   if (!type)
     return type.takeError();
-  return StoredTensor{"", std::move(*type), std::move(*shape), {extent}};
+  return StoredTensor{entry.key.str(), std::move(*type), std::move(*shape), {extent}};
 }
 
 static Error readOffsets(StringRef text, TensorIndex &index) {
-  return forEachJsonValue(text, [&](StringRef name, const json::Value &value) -> Error {
-    const json::Object *entry = value.getAsObject();
-    std::optional<TensorShape> offset = getIntegers(entry ? entry->get("saved_offsets") : nullptr);
+  Expected<JsonDocument> document = JsonDocument::parse(text);
+  if (!document)
+    return document.takeError();
+  for (const Json &entry : document->getRoot()) {
+    std::optional<TensorShape> offset = entry["saved_offsets"].getIntegers();
     if (!offset || !countElements(*offset))
-      return createStringError("'" + name + "' has no valid 'saved_offsets'");
-    index.offsets[name.str()] = *offset;
-    return Error::success();
-  });
+      return createStringError("'" + entry.key + "' has no valid 'saved_offsets'");
+    index.offsets[entry.key.str()] = *offset;
+  }
+  return Error::success();
 }
 
-static Error readMetadata(const json::Value &value, TensorIndex &index) {
-  if (value.getAsNull())
-    return Error::success();
-  const json::Object *metadata = value.getAsObject();
-  if (!metadata)
-    return createStringError("the header's metadata is not an object");
-  for (const auto &[key, entry] : *metadata) {
-    std::optional<StringRef> text = entry.getAsString();
-    if (!text)
-      return createStringError("the metadata '" + StringRef(key) + "' is not a string");
+static Error readMetadata(const Json &metadata, TensorIndex &index) {
+  if (metadata.kind != Json::Object && metadata.kind != Json::Null)
+    return createStringError("its metadata is not an object");
+  for (const Json &entry : metadata) {
+    if (entry.kind != Json::String)
+      return createStringError("the metadata '" + entry.key + "' is not a string");
     // These describe this very file, so they must not be copied on.
-    uint32_t checksum = 0;
-    if (key == "crc_num" && !text->getAsInteger(10, checksum))
+    if (uint32_t checksum = 0; entry.key == "crc_num" && !entry.text.getAsInteger(10, checksum))
       index.checksum = checksum;
-    else if (key == "remove_redundancy")
-      index.deduplicated = text->equals_insensitive("true");
-    else if (key != "DCP_SHARDING_INFO" && key != "DCP_VERSION")
-      index.strings[key.str()] = *text;
-    if (Error error = key == "DCP_SHARDING_INFO" ? readOffsets(*text, index) : Error::success())
-      return error;
+    else if (entry.key == "remove_redundancy")
+      index.deduplicated = entry.text.equals_insensitive("true");
+    else if (entry.key != "DCP_SHARDING_INFO" && entry.key != "DCP_VERSION")
+      index.strings[entry.key.str()] = entry.text;
+  }
+  const Json &offsets = metadata["DCP_SHARDING_INFO"];
+  return offsets.kind == Json::Null ? Error::success() : readOffsets(offsets.text, index);
+}
+
+static Error readEntries(const Json &header, uint64_t dataStart, TensorIndex &index) {
+  if (Error error = readMetadata(header[kMetadataKey], index))
+    return error;
+  DenseSet<StringRef> names;
+  for (const Json &entry : header) {
+    if (!names.insert(entry.key).second)
+      return createStringError("'" + entry.key + "' is there twice");
+    if (entry.key == kMetadataKey)
+      continue;
+    if (Error error = readEntry(entry, dataStart).moveInto(index.tensors.emplace_back()))
+      return createStringError("'" + entry.key + "' " + toString(std::move(error)));
+    const StoredTensor &tensor = index.tensors.back();
+    if (auto found = index.offsets.find(tensor.name);
+        found != index.offsets.end() && found->second.size() != tensor.shape.size())
+      return createStringError("the 'saved_offsets' of '" + entry.key + "' do not fit its shape");
   }
   return Error::success();
 }
@@ -118,7 +133,7 @@ static Error checkTiling(ArrayRef<StoredTensor> tensors, uint64_t dataStart, uin
   return Error::success();
 }
 
-Expected<TensorIndex> readSafetensors(const ByteSource &file) {
+static Expected<TensorIndex> readIndex(const ByteSource &file) {
   uint64_t dataStart = 0;
   Expected<std::string> header = readHeader(file, dataStart);
   if (!header)
@@ -126,26 +141,10 @@ Expected<TensorIndex> readSafetensors(const ByteSource &file) {
   if (StringRef(*header).starts_with("\xEF\xBB\xBF"))
     return createStringError("the header starts with a byte-order mark, which the format forbids");
   TensorIndex index;
-  StringSet<> names;
-  auto readMember = [&](StringRef name, const json::Value &value) -> Error {
-    if (!names.insert(name).second)
-      return createStringError("'" + name + "' is there twice");
-    if (name == kMetadataKey)
-      return readMetadata(value, index);
-    Expected<StoredTensor> tensor = readEntry(value, dataStart);
-    if (!tensor)
-      return createStringError("'" + name + "' " + toString(tensor.takeError()));
-    tensor->name = name;
-    index.tensors.push_back(std::move(*tensor));
-    return Error::success();
-  };
-  if (Error error = forEachJsonValue(*header, readMember))
+  Expected<JsonDocument> document = JsonDocument::parse(*header);
+  if (Error error =
+          document ? readEntries(document->getRoot(), dataStart, index) : document.takeError())
     return createStringError("the header is corrupt: " + toString(std::move(error)));
-  for (const StoredTensor &tensor : index.tensors)
-    if (auto found = index.offsets.find(tensor.name);
-        found != index.offsets.end() && found->second.size() != tensor.shape.size())
-      return createStringError("the header is corrupt: the 'saved_offsets' of '" + tensor.name +
-                               "' do not fit its shape");
   stable_sort(index.tensors, [](const StoredTensor &a, const StoredTensor &b) {
     return std::tie(a.extents[0].offset, a.extents[0].size) <
            std::tie(b.extents[0].offset, b.extents[0].size);
@@ -155,7 +154,7 @@ Expected<TensorIndex> readSafetensors(const ByteSource &file) {
   return index;
 }
 
-FileSkeleton layOutSafetensors(TensorIndex &index) {
+static FileSkeleton layOut(TensorIndex &index) {
   // With the widest type first, every tensor is aligned.
   SmallVector<StoredTensor *> order(make_pointer_range(index.tensors));
   llvm::sort(order, [](const StoredTensor *a, const StoredTensor *b) {
@@ -176,7 +175,7 @@ FileSkeleton layOutSafetensors(TensorIndex &index) {
       uint64_t size = countElements(tensor->shape).value_or(0) * tensor->type.bits / 8;
       tensor->extents = {{end, size}};
       out.attributeObject(tensor->name, [&] {
-        out.attribute("dtype", tensor->type.safetensorsName);
+        out.attribute("dtype", tensor->type.name);
         out.attribute("shape", json::Array(tensor->shape));
         out.attribute("data_offsets", json::Array{end, end + size});
       });
@@ -189,5 +188,49 @@ FileSkeleton layOutSafetensors(TensorIndex &index) {
     tensor.extents.front().offset += header.size();
   return {header.size() + end, {{0, header}}};
 }
+
+static std::string findObstacle(const StoredTensor &tensor, const Strings &) {
+  return tensor.name == kMetadataKey ? "has a reserved name" : "";
+}
+
+/// By doubling, since `count` may be huge.
+static uint32_t addZerosToChecksum(uint32_t checksum, uint64_t count) {
+  uLong zeros = llvm::crc32(ArrayRef<uint8_t>{0}), result = checksum;
+  for (z_off_t length = 1; count > 0; count /= 2, length *= 2) {
+    if (count % 2)
+      result = crc32_combine(result, zeros, length);
+    zeros = crc32_combine(zeros, zeros, length);
+  }
+  return static_cast<uint32_t>(result);
+}
+
+/// The CRC that MindSpore puts in the metadata.
+static Expected<uint32_t> computeChecksum(const ByteSource &file, const TensorIndex &index) {
+  std::map<StringRef, const StoredTensor *> byName;
+  for (const StoredTensor &tensor : index.tensors)
+    byName[tensor.name] = &tensor;
+  uint32_t checksum = 0;
+  for (auto [name, tensor] : byName) {
+    checksum = llvm::crc32(checksum, arrayRefFromStringRef(name));
+    // MindSpore hashes Python's bytes(array), which for an integer scalar n is n zeros.
+    if (tensor->shape.empty() && tensor->type.isKnown() &&
+        is_contained({'I', 'U'}, tensor->type.name[0])) {
+      uint64_t count = support::endian::read64le(tensor->sample(file, 0, 8).append(8, '\0').data());
+      checksum = addZerosToChecksum(checksum, std::min(count, uint64_t{1} << 60));
+    } else if (Error error =
+                   addToChecksum(checksum, file, tensor->extents.front()).moveInto(checksum)) {
+      return error;
+    }
+  }
+  return checksum;
+}
+
+const Format kSafetensors = {.name = "safetensors",
+                             .read = readIndex,
+                             .layOut = layOut,
+                             .findObstacle = findObstacle,
+                             .computeChecksum = computeChecksum,
+                             .canBeEmpty = true,
+                             .canBeSharded = true};
 
 } // namespace shardopt::checkpoint

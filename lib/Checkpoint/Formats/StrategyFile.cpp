@@ -11,7 +11,11 @@
 // `current_stage` is not the pipeline stage. That is in the strategy items or,
 // in a merged file, in front of each name: `1-head.weight`.
 
-#include "Checkpoint/StrategyFile.h"
+#include "Checkpoint/Formats/StrategyFile.h"
+
+#include "Checkpoint/Json.h"
+
+#include "llvm/Support/JSON.h"
 
 #include <protozero/pbf_reader.hpp>
 
@@ -128,48 +132,33 @@ Expected<RawStrategy> parseProtobuf(StringRef bytes) {
   return strategy;
 }
 
-bool readJsonLayout(const json::Object &layout, StrategyEntry &entry) {
-  std::optional<TensorShape> matrix = getIntegers(layout.get("dev_matrix"));
-  const json::Array *map = layout.getArray("tensor_map");
-  if (!matrix || !map)
-    return false;
-  entry.deviceMatrix = *matrix;
-  for (const json::Value &dimension : *map) {
-    if (std::optional<int64_t> axis = dimension.getAsInteger())
+bool readJsonLayout(const Json &layout, StrategyEntry &entry) {
+  entry.name = layout.key;
+  entry.deviceMatrix = layout["dev_matrix"].getIntegers().value_or(TensorShape{0});
+  for (const Json &dimension : layout["tensor_map"]) {
+    if (std::optional<int64_t> axis = dimension.getInteger())
       entry.tensorMap.push_back({*axis});
-    else if (std::optional<TensorShape> axes = getIntegers(&dimension))
+    else if (std::optional<TensorShape> axes = dimension.getIntegers())
       entry.tensorMap.push_back(*axes);
     else
       return false;
   }
-  entry.optimizerShards = layout.getInteger("opt_weight_shard_size").value_or(0);
-  const json::Array *pieces = layout.getArray("param_split_shape");
-  entry.irregular = (pieces && !pieces->empty()) || layout.getInteger("field").value_or(0) > 0;
-  entry.shape = getIntegers(layout.get("tensor_shape"));
-  return !entry.shape || countElements(*entry.shape);
+  entry.optimizerShards = layout["opt_weight_shard_size"].getInteger().value_or(0);
+  entry.irregular = layout["param_split_shape"].span > 1 || layout["field"].getInteger() > 0;
+  entry.shape = layout["tensor_shape"].getIntegers();
+  return layout["tensor_map"].kind == Json::List && (!entry.shape || countElements(*entry.shape));
 }
 
 Expected<RawStrategy> parseJsonForm(StringRef text) {
+  Expected<JsonDocument> document = JsonDocument::parse(text);
+  if (!document)
+    return createStringError("the strategy is corrupt: " + toString(document.takeError()));
   RawStrategy strategy;
-  auto readStrategyItem = [&](StringRef, const json::Value &item) {
-    if (const json::Object *fields = item.getAsObject())
-      strategy.stage = fields->getInteger("stage").value_or(0);
-    return Error::success();
-  };
-  auto readLayoutItem = [&](StringRef name, const json::Value &item) -> Error {
-    StrategyEntry &entry = strategy.entries.emplace_back();
-    entry.name = name;
-    if (item.getAsObject() && readJsonLayout(*item.getAsObject(), entry))
-      return Error::success();
-    return createStringError("'" + name + "' has no valid dev_matrix, tensor_map or tensor_shape");
-  };
-  if (Error error = forEachJsonMember(text, [&](StringRef key, StringRef items) -> Error {
-        if (key == "parallel_strategy_item" && items != "null")
-          return forEachJsonValue(items, readStrategyItem);
-        return key == "parallel_layout_item" ? forEachJsonValue(items, readLayoutItem)
-                                             : Error::success();
-      }))
-    return createStringError("the strategy is corrupt: " + toString(std::move(error)));
+  for (const Json &item : document->getRoot()["parallel_strategy_item"])
+    strategy.stage = item["stage"].getInteger().value_or(0);
+  for (const Json &item : document->getRoot()["parallel_layout_item"])
+    if (!readJsonLayout(item, strategy.entries.emplace_back()))
+      return createStringError("'" + item.key + "' has no valid tensor_map or tensor_shape");
   return strategy;
 }
 

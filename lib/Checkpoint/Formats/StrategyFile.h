@@ -1,5 +1,5 @@
-#ifndef SHARDOPT_CHECKPOINT_STRATEGYFILE_H
-#define SHARDOPT_CHECKPOINT_STRATEGYFILE_H
+#ifndef SHARDOPT_CHECKPOINT_FORMATS_STRATEGYFILE_H
+#define SHARDOPT_CHECKPOINT_FORMATS_STRATEGYFILE_H
 
 // MindSpore's strategy files.
 
@@ -37,4 +37,4 @@ llvm::Expected<std::vector<StrategyEntry>> parseStrategy(llvm::StringRef bytes);
 
 } // namespace shardopt::checkpoint
 
-#endif // SHARDOPT_CHECKPOINT_STRATEGYFILE_H
+#endif // SHARDOPT_CHECKPOINT_FORMATS_STRATEGYFILE_H

@@ -1,0 +1,50 @@
+#ifndef SHARDOPT_CHECKPOINT_FORMATS_FORMAT_H
+#define SHARDOPT_CHECKPOINT_FORMATS_FORMAT_H
+
+// The formats of files of weights. To add one, define a `Format` in a file of this folder, and
+// list it in Format.cpp.
+//
+// Reading a file gives an index and touches no tensor data. Writing is the mirror image: a format
+// lays the file out first, and the data is then written into its extents in any order.
+
+#include "Checkpoint/TensorFile.h"
+
+namespace shardopt::checkpoint {
+
+struct Format {
+  /// The extension of its files, and its value of `--format`.
+  llvm::StringRef name;
+  llvm::Expected<TensorIndex> (*read)(const ByteSource &file);
+  /// Fills in the extents of `index`.
+  FileSkeleton (*layOut)(TensorIndex &index);
+  /// Why a tensor cannot be stored beside these strings, as in "has the shape [0]". Empty if it
+  /// can.
+  std::string (*findObstacle)(const StoredTensor &tensor, const Strings &strings);
+  /// What `index.checksum` should be. Only a format that reads one needs this.
+  llvm::Expected<uint32_t> (*computeChecksum)(const ByteSource &file,
+                                              const TensorIndex &index) = nullptr;
+  /// Tells the files that share the extension and hold no weights.
+  bool (*isOtherKind)(llvm::StringRef path) = nullptr;
+  /// If only one framework writes the format, what the string `format` calls it in other formats.
+  llvm::StringRef framework = {};
+  bool canBeEmpty = false;
+  /// Whether loaders read several files of it through an index.
+  bool canBeSharded = false;
+};
+
+extern const Format kSafetensors;
+
+/// Of the same weights in several formats, the first is read.
+llvm::ArrayRef<const Format *> getFormats();
+/// "safetensors or ckpt", with `prefix` before each.
+std::string listFormats(llvm::StringRef prefix = "");
+/// These two return null if there is none.
+const Format *findFormat(llvm::StringRef name);
+const Format *findFormatOfFile(llvm::StringRef path);
+/// A file that the user or an index names is read as safetensors, unless its extension is
+/// another's.
+const Format &getFormatOfFile(llvm::StringRef path);
+
+} // namespace shardopt::checkpoint
+
+#endif // SHARDOPT_CHECKPOINT_FORMATS_FORMAT_H
