@@ -1,6 +1,6 @@
 #include "Driver/Configs.h"
 
-#include "Cost/Schedule/Presets.h"
+#include "Cost/Schedule/Cluster.h"
 #include "Diagnostics/Finding.h"
 #include "Frameworks/MindSpore/Import/Import.h"
 #include "Frameworks/MindSpore/Log/Log.h"

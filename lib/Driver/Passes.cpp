@@ -7,12 +7,8 @@
 #include "Frameworks/Frameworks.h"
 #include "Frameworks/Torch/TMTensor.h"
 #include "Support/Files.h"
-#include "Transforms/ApplyPlan.h"
 #include "Transforms/Lower.h"
-#include "Transforms/PlanExport.h"
-#include "Transforms/Propagate.h"
-#include "Transforms/Repair.h"
-#include "Transforms/Verify.h"
+#include "Transforms/Transforms.h"
 #include "Verify/Global/Why.h"
 #include "Verify/PerDevice/Check.h"
 

@@ -1,5 +1,6 @@
 #include "Plan/PlanMatcher.h"
 
+#include "Support/Divisors.h"
 #include "Support/Wording.h"
 
 #include "llvm/ADT/SetVector.h"
@@ -256,14 +257,9 @@ static std::string suggestLayerCounts(const Plan &plan, int64_t layers) {
   std::optional<unsigned> axis =
       plan.mesh && plan.pipeline ? plan.mesh->findAxis(plan.pipeline->axis) : std::nullopt;
   int64_t ranks = axis ? plan.mesh->getAxes()[*axis].size : stages;
-  if (stages > ranks && layers % stages != 0 && layers % ranks == 0) {
-    std::vector<int64_t> sizes;
-    for (int64_t size = 1; size <= layers / ranks; ++size)
-      if (layers / ranks % size == 0)
-        sizes.push_back(size);
+  if (stages > ranks && layers % stages != 0 && layers % ranks == 0)
     return "an even plan over " + countNoun(ranks, "pipeline rank") + " has " +
-           joinNumbers(sizes, "or") + " layers in each stage";
-  }
+           joinNumbers(listDivisors(layers / ranks), "or") + " layers in each stage";
   std::vector<int64_t> counts(stages, layers / stages);
   int64_t spare = layers % stages;
   for (int64_t index = 0; index < spare; ++index)

@@ -59,9 +59,8 @@ private:
   }
 
   void adviseOnMemory() {
-    double capacity = costs.cluster.deviceMemory, peak = 0;
-    for (const RankMemory &rank : step.memory.ranks)
-      peak = std::max(peak, rank.peakBytes);
+    double capacity = costs.cluster.deviceMemory;
+    double peak = findMost(step.memory.ranks, &RankMemory::peakBytes);
     if (capacity == 0)
       return;
     if (peak > capacity)
@@ -104,9 +103,7 @@ private:
       text += formatv(" Equal stages need {0} micro-batches to bring that to {1}.", enough,
                       formatShare(kNotable));
     if (step.training) {
-      Scenario other =
-          costs.run(makeSchedule(ScheduleKind::ZeroBubble, ranks, workload.numStages, batches),
-                    step.training);
+      Scenario other = costs.run(step.getSchedule(ScheduleKind::ZeroBubble), step.training);
       if (other.simulation.getIdleShare() < idle - kWorthChanging)
         text += " With 'schedule: zero-bubble' it is " +
                 formatShare(other.simulation.getIdleShare()) + ".";

@@ -14,13 +14,6 @@ Totals &Totals::operator+=(const Totals &other) {
   return *this;
 }
 
-double Scenario::getPeakBytes() const {
-  double peak = 0;
-  for (const TrainingMemory &rank : memory)
-    peak = std::max(peak, rank.getTotal());
-  return peak;
-}
-
 Costs::Costs(const Step &step, std::vector<Transfer> found)
     : step(step), workload(step.workload), graph(workload.graph),
       cluster(step.settings.cluster.value_or(Cluster())),
@@ -29,11 +22,7 @@ Costs::Costs(const Step &step, std::vector<Transfer> found)
       ranks(workload.getNumRanks()), layers(workload.layers.size()), schedule(step.getSchedule()) {
   for (auto [id, work] : llvm::enumerate(workload.nodes)) {
     Totals totals = getTotals(id);
-    // The stages of one rank share what each of them would compute for itself.
-    llvm::SmallDenseSet<int64_t> served;
-    for (int32_t stage : work.stages) {
-      if (!served.insert(workload.getRank(stage)).second)
-        continue;
+    for (int32_t stage : workload.getOneStagePerRank(id)) {
       stages[stage] += totals;
       layers[work.layer] += totals;
     }
@@ -95,10 +84,7 @@ std::vector<Totals> Costs::getGradientTotals(Training training) const {
   for (auto [id, argument] : llvm::enumerate(workload.arguments)) {
     if (!argument.isTrained)
       continue;
-    llvm::SmallDenseSet<int64_t> served;
-    for (int32_t stage : workload.nodes[id].stages) {
-      if (!served.insert(workload.getRank(stage)).second)
-        continue;
+    for (int32_t stage : workload.getOneStagePerRank(id)) {
       auto &own = buckets[workload.getRank(stage)];
       auto *bucket = llvm::find_if(own, [&](auto &b) { return b.first == argument.replicaAxes; });
       if (bucket == own.end())
@@ -128,8 +114,7 @@ Scenario Costs::run(const Schedule &plan, std::optional<Training> training,
   if (!training)
     return scenario;
   scenario.memory = step.getTrainingMemory(*training, scenario.simulation);
-  for (const Totals &rank : getGradientTotals(*training))
-    scenario.gradientTime = std::max(scenario.gradientTime, rank.collectiveTime);
+  scenario.gradientTime = findMost(getGradientTotals(*training), &Totals::collectiveTime);
   return scenario;
 }
 

@@ -29,7 +29,7 @@ struct Scenario {
   double gradientTime = 0;
 
   double getTime() const { return simulation.time + gradientTime; }
-  double getPeakBytes() const;
+  double getPeakBytes() const { return findMost(memory, &TrainingMemory::getTotal); }
 };
 
 struct BorderProposal {

@@ -68,14 +68,6 @@ private:
   }
   StringRef getScope() const { return hasPipeline ? "one device of each rank" : "one device"; }
 
-  template <typename Range, typename Field>
-  static double findMost(const Range &range, Field field) {
-    double most = 0;
-    for (const auto &each : range)
-      most = std::max(most, std::invoke(field, each));
-    return most;
-  }
-
   std::string getScheduleName() const {
     return step.settings.table ? "table" : kScheduleNames[static_cast<size_t>(step.kind)].str();
   }
@@ -91,11 +83,7 @@ private:
                   countNoun(devices.getMicroBatches(), "micro-batch", "micro-batches"));
     double time = !step.training
                       ? costs.chosen.getTime()
-                      : costs
-                            .run(makeSchedule(ScheduleKind::Forward, workload.getNumRanks(),
-                                              workload.numStages, devices.getMicroBatches()),
-                                 std::nullopt)
-                            .getTime();
+                      : costs.run(step.getSchedule(ScheduleKind::Forward), std::nullopt).getTime();
     auto ifTraining = [&](const Cell &cell) { return step.training ? cell : Cell(); };
     double capacity = costs.cluster.deviceMemory;
     document.figures = {
@@ -382,14 +370,10 @@ private:
     };
     if (step.settings.table)
       addRow(getScheduleName(), costs.chosen);
-    ScheduleKind alternating = workload.numStages > workload.getNumRanks()
-                                   ? ScheduleKind::Interleaved
-                                   : ScheduleKind::OneForwardOneBackward;
-    for (ScheduleKind kind : {ScheduleKind::GPipe, alternating, ScheduleKind::ZeroBubble})
+    for (ScheduleKind kind :
+         {ScheduleKind::GPipe, step.getAlternatingKind(), ScheduleKind::ZeroBubble})
       addRow(kScheduleNames[static_cast<size_t>(kind)],
-             costs.run(makeSchedule(kind, workload.getNumRanks(), workload.numStages,
-                                    devices.getMicroBatches()),
-                       step.training));
+             costs.run(step.getSchedule(kind), step.training));
   }
 
   const Costs &costs;

@@ -55,6 +55,10 @@ std::string formatAmount(double amount, Unit unit);
 std::string spellSource(const Graph &graph, NodeId node);
 /// Whole numbers without an exponent, and text as valid UTF-8.
 llvm::json::Value toJSON(const Cell &cell);
+template <typename Cells>
+llvm::json::Array toJSONArray(const Cells &cells) {
+  return llvm::json::Array(llvm::map_range(cells, toJSON));
+}
 
 void printText(const Document &document, llvm::raw_ostream &out);
 void printJSON(const Document &document, llvm::raw_ostream &out);

@@ -36,17 +36,14 @@ public:
         say(workload.program) {}
 
   json::Object build() && {
-    auto toTexts = [](ArrayRef<std::string> texts) {
-      return json::Array(map_range(texts, [](const std::string &text) { return toJSON(text); }));
-    };
     json::Array figures, meshAxes;
     for (const Figure &figure : document.figures)
       figures.push_back(json::Array{describeColumn(figure.column), toJSON(figure.value)});
     for (const Mesh::Axis &axis : workload.devices.mesh.getAxes())
       meshAxes.push_back(json::Array{toJSON(axis.name), axis.size});
     json::Object data{{"headline", toJSON(document.headline)},
-                      {"advice", toTexts(document.advice)},
-                      {"assumptions", toTexts(document.assumptions)},
+                      {"advice", toJSONArray(document.advice)},
+                      {"assumptions", toJSONArray(document.assumptions)},
                       {"plan", toJSON(document.proposedPlan)},
                       {"pipelineAxis", describeAxes(workload.devices.pipelineAxis)},
                       {"nodes", graph.getNumNodes()}};
@@ -75,7 +72,7 @@ private:
     for (const Table &table : document.tables) {
       json::Array rows;
       for (const std::vector<Cell> &row : table.rows)
-        rows.push_back(json::Array(map_range(row, [](const Cell &cell) { return toJSON(cell); })));
+        rows.push_back(toJSONArray(row));
       json::Object described{{"title", toJSON(table.title)},
                              {"columns", json::Array(map_range(table.columns, describeColumn))}};
       described["rows"] = std::move(rows);

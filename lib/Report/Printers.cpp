@@ -139,11 +139,8 @@ void printJSON(const Document &document, raw_ostream &out) {
       });
     stream.attribute("proposed_plan",
                      document.proposedPlan.empty() ? nullptr : toJSON(document.proposedPlan));
-    auto toTexts = [](ArrayRef<std::string> texts) {
-      return json::Array(map_range(texts, [](const std::string &text) { return toJSON(text); }));
-    };
-    stream.attribute("advice", toTexts(document.advice));
-    stream.attribute("assumptions", toTexts(document.assumptions));
+    stream.attribute("advice", toJSONArray(document.advice));
+    stream.attribute("assumptions", toJSONArray(document.assumptions));
   });
   out << '\n';
 }

@@ -1,6 +1,5 @@
-#include "Transforms/PlanExport.h"
+#include "Transforms/Transforms.h"
 
-#include "Analysis/Program.h"
 #include "Cost/Program/ModuleSettings.h"
 #include "Transforms/ApplyPlan.h"
 #include "Transforms/Cells.h"

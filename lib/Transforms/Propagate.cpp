@@ -1,8 +1,7 @@
-#include "Transforms/Propagate.h"
+#include "Transforms/Transforms.h"
 
 #include "Analysis/Repairs.h"
 #include "Transforms/SiteEditor.h"
-#include "Transforms/Verify.h"
 
 using namespace mlir;
 

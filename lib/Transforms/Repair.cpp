@@ -1,7 +1,6 @@
-#include "Transforms/Repair.h"
+#include "Transforms/Transforms.h"
 
 #include "Transforms/SiteEditor.h"
-#include "Verify/Global/Verifier.h"
 
 using namespace mlir;
 

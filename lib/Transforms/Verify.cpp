@@ -1,4 +1,4 @@
-#include "Transforms/Verify.h"
+#include "Transforms/Transforms.h"
 
 #include "Transforms/Inspection.h"
 #include "Transforms/Pipeline.h"

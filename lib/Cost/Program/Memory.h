@@ -24,8 +24,6 @@ struct RankMemory {
   std::vector<Buffer> atPeak;
   /// The bytes in use, at each node where they change.
   std::vector<std::pair<NodeId, double>> profile;
-
-  double getArgumentBytes() const { return parameterBytes + stateBytes + dataBytes; }
 };
 
 struct MemoryUse {

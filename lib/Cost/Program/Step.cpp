@@ -114,9 +114,7 @@ Step::Step(const Workload &workload, const Settings &settings)
   bool hasParameters = llvm::any_of(workload.arguments, std::mem_fn(&ArgumentWork::isTrained));
   if (isTrained || (mayTrain && hasParameters && !workload.holdsBackwardPass)) {
     training = settings.training.value_or(Training());
-    kind = settings.schedule.value_or(workload.numStages > workload.getNumRanks()
-                                          ? ScheduleKind::Interleaved
-                                          : ScheduleKind::OneForwardOneBackward);
+    kind = settings.schedule.value_or(getAlternatingKind());
     findActivations();
   }
 
@@ -125,10 +123,9 @@ Step::Step(const Workload &workload, const Settings &settings)
     leanest.sharding = OptimizerSharding::Parameters;
   bool holdsState = llvm::any_of(memory.ranks, [](auto &rank) { return rank.stateBytes > 0; });
   for (auto [rank, state] : llvm::zip_equal(memory.ranks, getModelState(leanest)))
-    leastBytes.push_back(isTrained ? state.parameters + (holdsState ? state.optimizer : 0)
-                                   : rank.parameterBytes + rank.stateBytes);
-  for (auto [rank, least] : llvm::zip_equal(memory.ranks, leastBytes))
-    least += rank.dataBytes;
+    leastBytes.push_back(rank.dataBytes +
+                         (isTrained ? state.parameters + (holdsState ? state.optimizer : 0)
+                                    : rank.parameterBytes + rank.stateBytes));
 }
 
 void Step::findActivations() {
@@ -168,10 +165,14 @@ bool Step::canSimulate() const {
   return workload.numStages * workload.devices.getMicroBatches() <= kMaxPasses;
 }
 
-Schedule Step::getSchedule() const {
-  return settings.table ? *settings.table
-                        : makeSchedule(kind, workload.getNumRanks(), workload.numStages,
-                                       workload.devices.getMicroBatches());
+Schedule Step::getSchedule(ScheduleKind builtIn) const {
+  return makeSchedule(builtIn, workload.getNumRanks(), workload.numStages,
+                      workload.devices.getMicroBatches());
+}
+
+ScheduleKind Step::getAlternatingKind() const {
+  return workload.numStages > workload.getNumRanks() ? ScheduleKind::Interleaved
+                                                     : ScheduleKind::OneForwardOneBackward;
 }
 
 PipelineCosts Step::getCosts(bool recompute) const {
@@ -204,11 +205,8 @@ std::vector<ModelState> Step::getModelState(Training setup) const {
     ModelState state = argument.isTrained
                            ? estimateModelState(setup, bytes / width, width, replicas)
                            : ModelState{bytes};
-    llvm::SmallDenseSet<int64_t> holders;
-    for (int32_t stage : workload.nodes[id].stages) {
+    for (int32_t stage : workload.getOneStagePerRank(id)) {
       int64_t rank = workload.getRank(stage);
-      if (!holders.insert(rank).second)
-        continue;
       ranks[rank].parameters += state.parameters;
       ranks[rank].gradients += state.gradients;
       ranks[rank].optimizer += state.optimizer;
@@ -245,9 +243,7 @@ std::string Step::proposeLeanerTraining(Training given, double capacity) const {
     for (size_t level :
          llvm::seq(static_cast<size_t>(given.sharding), std::size(kOptimizerShardingNames))) {
       Training leaner{given.optimizer, static_cast<OptimizerSharding>(level), recompute};
-      double peak = 0;
-      for (const TrainingMemory &rank : getTrainingMemory(leaner, run))
-        peak = std::max(peak, rank.getTotal());
+      double peak = findMost(getTrainingMemory(leaner, run), &TrainingMemory::getTotal);
       Settings proposal;
       proposal.training = leaner;
       if (peak <= capacity)

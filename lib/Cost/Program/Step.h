@@ -10,6 +10,15 @@
 
 namespace shardopt {
 
+/// The largest `field` of any element, or zero.
+template <typename Range, typename Field>
+double findMost(const Range &range, Field field) {
+  double most = 0;
+  for (const auto &each : range)
+    most = std::max(most, std::invoke(field, each));
+  return most;
+}
+
 /// Bytes on one device of a rank.
 struct TrainingMemory {
   ModelState state;
@@ -27,8 +36,12 @@ public:
 
   /// Whether stages times micro-batches is within `kMaxPasses`. The functions below require it.
   bool canSimulate() const;
-  /// The plan's table, or else `kind` for this pipeline.
-  Schedule getSchedule() const;
+  /// A built-in schedule for this pipeline.
+  Schedule getSchedule(ScheduleKind builtIn) const;
+  /// The plan's table, or else `kind`.
+  Schedule getSchedule() const { return settings.table ? *settings.table : getSchedule(kind); }
+  /// 1F1B, by the name that it has for this pipeline.
+  ScheduleKind getAlternatingKind() const;
   /// The stages' activations and edges. Each stage takes the same time.
   PipelineCosts getCosts(bool recompute) const;
   /// `simulation` must have run on the costs for `training.recompute`.

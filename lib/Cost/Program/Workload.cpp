@@ -45,6 +45,15 @@ double Workload::getBytes(TensorId tensor, const Layout &layout) const {
   return layout.getLocalElements(graph.getShape(tensor)) * graph.getElementBytes(tensor);
 }
 
+SmallVector<int32_t> Workload::getOneStagePerRank(NodeId node) const {
+  SmallVector<int32_t> stages;
+  llvm::SmallDenseSet<int64_t> served;
+  for (int32_t stage : nodes[node].stages)
+    if (served.insert(getRank(stage)).second)
+      stages.push_back(stage);
+  return stages;
+}
+
 int64_t Workload::countCopies(NodeId node) const {
   const Assignment &assignment =
       microBatches ? microBatches->getAssignment(node) : placement.getAssignment(node);

@@ -59,6 +59,10 @@ public:
 
   int64_t getNumRanks() const { return devices.pipelineAxis.size; }
   int64_t getRank(int64_t stage) const { return stage % getNumRanks(); }
+  /// Of a node's stages, the first on each rank: those of one rank share what each of them would
+  /// compute for itself.
+  llvm::SmallVector<int32_t> getOneStagePerRank(NodeId node) const;
+
   /// How many devices of a stage do just the same work for a node.
   int64_t countCopies(NodeId node) const;
   /// For each pair of stages, the bytes that a device passes on for one micro-batch.

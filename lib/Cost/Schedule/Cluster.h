@@ -58,6 +58,11 @@ struct Cluster {
   friend bool operator==(const Cluster &, const Cluster &) = default;
 };
 
+inline constexpr llvm::StringLiteral kClusterNames[] = {"a100", "h100", "ascend-910b"};
+
+/// In any letter case, and `910b` for short.
+std::optional<Cluster> findClusterPreset(llvm::StringRef name);
+
 } // namespace shardopt
 
 #endif // SHARDOPT_COST_SCHEDULE_CLUSTER_H

@@ -49,10 +49,6 @@ std::optional<Action> Action::parse(StringRef text) {
   return text.empty() ? std::optional(action) : std::nullopt;
 }
 
-bool Schedule::hasTransfers() const {
-  return any_of(ranks, [](auto &row) { return any_of(row, std::mem_fn(&Action::isTransfer)); });
-}
-
 std::string Schedule::spellRank(size_t rank) const {
   std::string text = "[";
   ListSeparator comma;

@@ -59,7 +59,6 @@ struct Schedule {
   /// Messages between two ranks pair up by what they carry, and not in order.
   bool taggedMessages = false;
 
-  bool hasTransfers() const;
   /// `[0F0, [0SEND_F0, 0RECV_B0], 0B0]`.
   std::string spellRank(size_t rank) const;
 

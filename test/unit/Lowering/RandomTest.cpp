@@ -6,8 +6,7 @@
 
 #include "Dialect/Collectives.h"
 #include "Transforms/Lower.h"
-#include "Transforms/Repair.h"
-#include "Transforms/Verify.h"
+#include "Transforms/Transforms.h"
 #include "Verify/PerDevice/Check.h"
 #include "shardopt/Dialect/Shard.h"
 
