@@ -37,7 +37,7 @@ static ShardOptResult *run(const char *path, ReshardOptions *write, const ShardO
   if (result.succeeded())
     result = write ? reshardCheckpoint(read, *write) : checkCheckpoint(read);
   bool succeeded = result.succeeded();
-  return new ShardOptResult{std::move(result.messages), std::move(result.summary), succeeded};
+  return new ShardOptResult{{std::move(result.messages), std::move(result.summary), succeeded}};
 }
 
 ShardOptResult *shardOptCheckCheckpoint(const char *path, const ShardOptOptions *options,

@@ -3,7 +3,7 @@
 
 // What the C API's opaque types hold.
 
-#include "Diagnostics/Message.h"
+#include "Driver/Request.h"
 #include "shardopt-c/ShardOpt.h"
 
 /// Names and values in the order they were set. Each function that takes them reads its own.
@@ -11,10 +11,6 @@ struct ShardOptOptions {
   std::vector<std::pair<std::string, std::string>> settings;
 };
 
-struct ShardOptResult {
-  std::vector<shardopt::Message> messages;
-  std::string output;
-  bool succeeded = false;
-};
+struct ShardOptResult : shardopt::Outcome {};
 
 #endif // SHARDOPT_CAPI_HANDLES_H

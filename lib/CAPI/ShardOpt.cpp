@@ -38,10 +38,8 @@ static ShardOptResult *processInput(Expected<std::unique_ptr<MemoryBuffer>> inpu
     for (const auto &[option, value] : options->settings)
       refuse(request.set(option, value), {});
   refuse(input.takeError(), name);
-  if (result->messages.empty()) {
-    Outcome outcome = process(std::move(*input), request);
-    *result = {std::move(outcome.messages), std::move(outcome.output), outcome.succeeded};
-  }
+  if (result->messages.empty())
+    *result = {process(std::move(*input), request)};
   return result;
 }
 

@@ -64,6 +64,18 @@ mlir::LogicalResult emitMessage(mlir::MLIRContext *context, const Message &messa
 /// into notes. An error of MLIR's own, which has no rule, is `bad-input`.
 Message toMessage(mlir::Diagnostic &diagnostic);
 
+/// While it lives, turns a context's diagnostics into messages.
+class MessageCapture : public mlir::ScopedDiagnosticHandler {
+public:
+  MessageCapture(mlir::MLIRContext *context, std::vector<Message> &messages,
+                 const WarningPolicy &policy = {})
+      : ScopedDiagnosticHandler(context, [&messages, policy](mlir::Diagnostic &diagnostic) {
+          Message message = toMessage(diagnostic);
+          if (policy.apply(message.rule, message.severity))
+            messages.push_back(std::move(message));
+        }) {}
+};
+
 } // namespace shardopt
 
 #endif // SHARDOPT_DIAGNOSTICS_FINDING_H

@@ -3,7 +3,6 @@
 #include "Diagnostics/Rules.h"
 #include "Support/Files.h"
 
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/JSON.h"

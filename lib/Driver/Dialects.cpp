@@ -1,5 +1,4 @@
-#include "Driver/Dialects.h"
-
+#include "Driver/Input.h"
 #include "Frameworks/Frameworks.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"

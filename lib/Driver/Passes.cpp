@@ -9,7 +9,6 @@
 #include "Support/Files.h"
 #include "Transforms/Lower.h"
 #include "Transforms/Transforms.h"
-#include "Verify/Global/Why.h"
 #include "Verify/PerDevice/Check.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"

@@ -1,6 +1,6 @@
 #include "Driver/Request.h"
 
-#include "Diagnostics/Capture.h"
+#include "Diagnostics/Finding.h"
 #include "Driver/Configs.h"
 #include "Driver/Input.h"
 #include "Options/Settings.h"

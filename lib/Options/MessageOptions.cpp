@@ -32,12 +32,9 @@ MessageOptions::MessageOptions(cl::OptionCategory &category)
 
 WarningPolicy MessageOptions::getPolicy() const {
   WarningPolicy policy;
-  for (StringRef rule : raised) {
-    policy.raiseAll |= rule.empty();
-    policy.raised.insert(rule);
-  }
-  for (StringRef rule : ignored)
-    policy.ignored.insert(rule);
+  policy.raised.insert_range(raised);
+  policy.ignored.insert_range(ignored);
+  policy.raiseAll = policy.raised.contains("");
   return policy;
 }
 

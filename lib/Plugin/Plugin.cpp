@@ -1,6 +1,6 @@
 // Loads the dialect and the passes into stock mlir-opt.
 
-#include "Driver/Dialects.h"
+#include "Driver/Input.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"
 #include "shardopt/Version.h"

@@ -1,7 +1,7 @@
 // The driver. It does not use MlirOptMain, which reads only MLIR, prints its own diagnostics and
 // deletes the output file on an error.
 
-#include "Diagnostics/Capture.h"
+#include "Diagnostics/Finding.h"
 #include "Diagnostics/Rules.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Configs.h"

@@ -3,7 +3,7 @@
 #include "Backends/Runtime/Check.h"
 #include "Backends/Runtime/MpiWorld.h"
 #include "Backends/Runtime/TensorFiles.h"
-#include "Diagnostics/Capture.h"
+#include "Diagnostics/Finding.h"
 #include "Driver/CommandLine.h"
 #include "Driver/Input.h"
 #include "Driver/Steps.h"

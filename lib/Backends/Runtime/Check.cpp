@@ -78,8 +78,8 @@ std::optional<std::string> Comparison::compare(const Port &port, const HostTenso
 
 double shardopt::getDefaultTolerance(ModuleOp module) {
   double tolerance = 1e-9;
-  auto consider = [&](TypeRange types) {
-    for (Type type : types) {
+  module.walk([&](Operation *op) {
+    for (Type type : op->getResultTypes()) {
       Type element = getElementTypeOrSelf(type);
       if (auto complex = dyn_cast<ComplexType>(element))
         element = complex.getElementType();
@@ -88,8 +88,7 @@ double shardopt::getDefaultTolerance(ModuleOp module) {
                                       : element.isF32() ? 1e-3
                                                         : 0);
     }
-  };
-  module.walk([&](Operation *op) { consider(op->getResultTypes()); });
+  });
   return tolerance;
 }
 
@@ -138,20 +137,19 @@ std::vector<Finding> shardopt::compareResults(Comparison &comparison, const Sign
   return findings;
 }
 
-LogicalResult shardopt::checkLowering(ModuleOp global, ModuleOp lowered,
-                                      const CheckOptions &options) {
+LogicalResult shardopt::checkLowering(ModuleOp global, ModuleOp lowered, uint64_t seed) {
   FailureOr<func::FuncOp> globalEntry = findEntry(global), loweredEntry = findEntry(lowered);
   if (failed(globalEntry) || failed(loweredEntry))
     return failure();
-  FailureOr<Launcher> unsplit = Launcher::compile(*globalEntry, options.optLevel);
+  FailureOr<Launcher> unsplit = Launcher::compile(*globalEntry, /*optLevel=*/0);
   if (failed(unsplit))
     return failure();
-  FailureOr<Launcher> split = Launcher::compile(*loweredEntry, options.optLevel);
+  FailureOr<Launcher> split = Launcher::compile(*loweredEntry, /*optLevel=*/0);
   std::vector<HostTensor> inputs;
   if (failed(split) ||
       failed(checkSameSignature(unsplit->getSignature(), split->getSignature(),
                                 loweredEntry->getLoc())) ||
-      failed(seedInputs(*globalEntry, unsplit->getSignature(), options.seed, inputs)))
+      failed(seedInputs(*globalEntry, unsplit->getSignature(), seed, inputs)))
     return failure();
   FailureOr<DeviceReports> expected = unsplit->runOnThreads(inputs);
   if (failed(expected))
@@ -159,8 +157,7 @@ LogicalResult shardopt::checkLowering(ModuleOp global, ModuleOp lowered,
   FailureOr<DeviceReports> reports = split->runOnThreads(inputs);
   if (failed(reports))
     return failure();
-  Comparison comparison(split->getSignature().mesh,
-                        options.tolerance.value_or(getDefaultTolerance(global)));
+  Comparison comparison(split->getSignature().mesh, getDefaultTolerance(global));
   bool matches = true;
   for (const Finding &finding :
        compareResults(comparison, split->getSignature(), *reports, expected->front()))

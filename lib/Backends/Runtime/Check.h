@@ -8,18 +8,9 @@
 
 namespace shardopt {
 
-struct CheckOptions {
-  uint64_t seed = 0;
-  /// See `Executable::compile`.
-  unsigned optLevel = 0;
-  /// By default it follows from the least precise floating-point type in the program.
-  std::optional<double> tolerance = {};
-};
-
 /// Runs the entries of both modules on seeded inputs, with devices as threads, and compares every
 /// replica of every result. Anything that goes wrong is emitted as an error.
-mlir::LogicalResult checkLowering(mlir::ModuleOp global, mlir::ModuleOp lowered,
-                                  const CheckOptions &options = {});
+mlir::LogicalResult checkLowering(mlir::ModuleOp global, mlir::ModuleOp lowered, uint64_t seed);
 
 /// Integers must be equal. A real number may be off by `tolerance` times the sum of its own size
 /// and the tensor's mean size.

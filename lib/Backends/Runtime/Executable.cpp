@@ -248,9 +248,7 @@ std::optional<DeviceFailure> Executable::run(Device &device, ArrayRef<HostTensor
     for (size_t dim = 1; dim <= argument.shape.size(); ++dim)
       fields.push_back(llvm::product_of(ArrayRef(argument.shape).drop_front(dim), int64_t{1}));
   }
-  std::vector<void *> addresses;
-  for (int64_t &field : fields)
-    addresses.push_back(&field);
+  auto addresses = llvm::to_vector_of<void *>(llvm::make_pointer_range(fields));
 
   Frame own{device, sites};
   frame = &own;

@@ -342,9 +342,7 @@ std::string findObstacle(Operation *op) {
     if (tensor ? !tensor.getEncoding() && getScalar(tensor.getElementType())
                : type.isIntOrIndex() || getScalar(type))
       continue;
-    std::string text;
-    llvm::raw_string_ostream(text) << "shard-run cannot hold a value of type " << type;
-    return text;
+    return llvm::formatv("shard-run cannot hold a value of type {0}", type);
   }
   return {};
 }

@@ -77,11 +77,7 @@ static std::string suggestChoice(Checker &checker, NodeId id, const Fault &fault
 
 static void reportFault(Checker &checker, NodeId id, const Fault &fault) {
   const Node &node = checker.graph.node(id);
-  Finding *finding =
-      checker.report(id,
-                     Finding::error(fault.rule, checker.graph.getAnnotationLocation(id),
-                                    checker.say.node(id) + " " + fault.text),
-                     checker.say.getPlanCause(id, fault.text));
+  Finding *finding = checker.reportAnnotation(id, Severity::Error, fault.rule, fault.text);
   if (finding && fault.tensor >= 0 && fault.dim >= 0) {
     noteArrivals(checker, *finding, node, fault);
     if (fault.rule == "indivisible")
@@ -107,10 +103,7 @@ static void checkEmptyShards(Checker &checker, NodeId id, const Constraint &cons
         formatv("pads dimension {0} (size {1}) to {2} parts of {3}, so the last {4} "
                 "nothing but padding",
                 dim, size, count, block, empty == 1 ? "holds" : std::to_string(empty) + " hold");
-    checker.report(id,
-                   Finding::warning("empty-shard", checker.graph.getAnnotationLocation(id),
-                                    checker.say.node(id) + " " + text),
-                   checker.say.getPlanCause(id, text));
+    checker.reportAnnotation(id, Severity::Warning, "empty-shard", text);
   }
 }
 

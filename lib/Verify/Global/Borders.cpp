@@ -129,23 +129,21 @@ void reportBorder(Checker &checker, NodeId reshape, TensorId tensor, Use use) {
   const Graph &graph = checker.graph;
   int64_t from = *checker.stages.get(graph.tensor(tensor).producer);
   int64_t to = *checker.stages.get(use.node);
-  Location location = graph.getLocation(reshape);
   std::string fix =
       checker.target.notation->copyAdvice.str() + " or move the reshape into the next stage";
-  Edit<Location> edit{"copy", location, checker.say.node(reshape), "", ""};
-  auto addNotes = [&](Finding &finding) {
+  Edit<Location> edit{"copy", graph.getLocation(reshape), checker.say.node(reshape), "", ""};
+  if (Finding *finding =
+          checker.error(reshape, "reshape-border",
+                        formatv("{0} is the last op of stage {1}, but a reshape has no "
+                                "buffer of its own to send to stage {2}",
+                                checker.say.node(reshape), from, to))) {
+    finding->withFix(fix).withEdit(edit);
     if (Operation *call = findHidingCall(graph, reshape, use.node))
-      finding.note(call->getLoc(), formatv("its result leaves stage {0} through this call", from));
-    finding.note(graph.getLocation(use.node),
-                 formatv("stage {0} uses it here, in {1}", to, checker.say.node(use.node)));
-    BorderScout(checker, tensor).addNote(finding, use);
-  };
-  if (Finding *finding = checker.report(
-          reshape, Finding::error("reshape-border", location,
-                                  formatv("{0} is the last op of stage {1}, but a reshape has no "
-                                          "buffer of its own to send to stage {2}",
-                                          checker.say.node(reshape), from, to))))
-    addNotes(finding->withFix(fix).withEdit(edit));
+      finding->note(call->getLoc(), formatv("its result leaves stage {0} through this call", from));
+    finding->note(graph.getLocation(use.node),
+                  formatv("stage {0} uses it here, in {1}", to, checker.say.node(use.node)));
+    BorderScout(checker, tensor).addNote(*finding, use);
+  }
   if (!checker.options.repairs)
     return;
   Finding report = checker.describeRepair(

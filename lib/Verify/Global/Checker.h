@@ -2,6 +2,7 @@
 #define SHARDOPT_VERIFY_GLOBAL_CHECKER_H
 
 #include "Analysis/Repairs.h"
+#include "Support/Divisors.h"
 #include "Support/Wording.h"
 #include "Verify/Global/Narrator.h"
 #include "Verify/Global/Verifier.h"
@@ -9,6 +10,9 @@
 #include "llvm/Support/FormatVariadic.h"
 
 namespace shardopt {
+
+struct Simulation;
+class Step;
 
 /// What the families of checks share.
 struct Checker {
@@ -24,6 +28,19 @@ struct Checker {
 
   /// Adds a finding about a node; see `FindingList::add`.
   Finding *report(NodeId node, Finding finding, llvm::StringRef cause = {});
+  /// The same, at the place where the node is written.
+  Finding *error(NodeId node, llvm::StringRef rule, const llvm::Twine &text,
+                 llvm::StringRef cause = {}) {
+    return report(node, Finding::error(rule, graph.getLocation(node), text), cause);
+  }
+  Finding *warn(NodeId node, llvm::StringRef rule, const llvm::Twine &text,
+                llvm::StringRef cause = {}) {
+    return report(node, Finding::warning(rule, graph.getLocation(node), text), cause);
+  }
+
+  /// Adds a finding at a node's annotation. `clause` follows the node's name.
+  Finding *reportAnnotation(NodeId node, Severity severity, llvm::StringRef rule,
+                            llvm::StringRef clause);
 
   /// Gives `finding`, which may be null, the best new annotation for `node` as its fix, and
   /// records that repair. It searches only if one of the two is wanted.
@@ -62,6 +79,10 @@ void checkReshapeBorders(Checker &checker);
 void reportCoverage(Checker &checker);
 void reportUnreadAnnotations(Checker &checker);
 void checkSegments(Checker &checker);
+void checkResources(Checker &checker);
+
+/// Returns a run of the schedule, or nothing if it has reported a fault.
+std::optional<Simulation> checkSchedule(Checker &checker, const Step &step);
 
 /// The stage as the user numbers it, whichever round of an interleaved pipeline the node is in.
 std::optional<int64_t> getWrittenStage(Checker &checker, NodeId id);
@@ -71,9 +92,6 @@ NodeId findFirstUser(Checker &checker, NodeId parameter);
 
 /// The most of `ways` that a dimension can be split, so that no reshape downstream cuts a head.
 int64_t countWaysOfWholeGroups(const Graph &graph, TensorId start, unsigned startDim, int64_t ways);
-
-/// The divisors of `number`, in order.
-llvm::SmallVector<int64_t> listDivisors(int64_t number);
 
 } // namespace shardopt
 

@@ -24,8 +24,7 @@ static void reportUnknownOp(Checker &checker, NodeId id) {
   std::string text = checker.say.node(id) + " has no sharding rule, so " +
                      (node.annotation ? "its strategy is checked only against its shapes"
                                       : "each device computes it whole");
-  Finding *finding =
-      checker.report(id, Finding::warning("unknown-op", graph.getLocation(id), text));
+  Finding *finding = checker.warn(id, "unknown-op", text);
   if (!finding || node.annotation)
     return;
   double gathered = 0;

@@ -77,8 +77,7 @@ std::string describeDefault(Checker &checker, NodeId id) {
 
 void reportFailure(Checker &checker, NodeId id, const Fault &fault) {
   Finding *finding =
-      checker.report(id, Finding::error("default-strategy", checker.graph.getLocation(id),
-                                        describeDefault(checker, id) + ": that " + fault.text));
+      checker.error(id, "default-strategy", describeDefault(checker, id) + ": that " + fault.text);
   const Node &node = checker.graph.node(id);
   if (finding && fault.dim >= 0 && static_cast<size_t>(fault.tensor) < node.operands.size())
     checker.say.traceSplit(*finding, checker.program.getPlacement(), node.operands[fault.tensor],
@@ -90,15 +89,13 @@ void reportMove(Checker &checker, NodeId id, const Move &move) {
   const Placement &placement = checker.program.getTargetPlacement();
   const Layout &from = placement.getProducedLayout(move.tensor);
   const Layout &to = placement.getReadLayout(move.use);
-  bool isInput = move.isInput;
   bool gathers = countMissingElements(to, from, checker.graph.getShape(move.tensor)) == 0;
-  Finding *finding = checker.report(
-      id, Finding::warning("default-strategy", checker.graph.getLocation(id),
-                           formatv("{0}, which needs {1} {2} it: a device lacks {3}",
-                                   describeDefault(checker, id),
-                                   gathers ? "an all-gather" : "a redistribution",
-                                   isInput ? "before" : "after", formatBytes(move.missingBytes))));
-  if (finding && isInput)
+  Finding *finding = checker.warn(
+      id, "default-strategy",
+      formatv("{0}, which needs {1} {2} it: a device lacks {3}", describeDefault(checker, id),
+              gathers ? "an all-gather" : "a redistribution", move.isInput ? "before" : "after",
+              formatBytes(move.missingBytes)));
+  if (finding && move.isInput)
     finding->note(checker.graph.getAnnotationLocation(checker.graph.tensor(move.tensor).producer),
                   checker.say.tensor(move.tensor) + " arrives as " +
                       checker.say.layout(from.withoutPartial()) + " from here");

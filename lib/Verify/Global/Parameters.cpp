@@ -24,10 +24,9 @@ static bool agree(Checker &checker, Use first, Use second) {
 static void reportConflict(Checker &checker, NodeId parameter, Use first, Use second) {
   auto describe = [&](Use use) {
     std::string text = checker.say.layout(checker.getPlacement().getReadLayout(use));
-    std::optional<int64_t> stage = checker.stages.get(use.node);
-    return stage && checker.stages.getCount() > 1
-               ? formatv("{0} in stage {1}", text, *stage % checker.stages.getPeriod()).str()
-               : text;
+    std::optional<int64_t> stage = getWrittenStage(checker, use.node);
+    return stage && checker.stages.getCount() > 1 ? formatv("{0} in stage {1}", text, *stage).str()
+                                                  : text;
   };
   const Placement &placement = checker.getPlacement();
   bool readsAlike = checker.say.layout(placement.getReadLayout(first)) ==
@@ -35,10 +34,9 @@ static void reportConflict(Checker &checker, NodeId parameter, Use first, Use se
   std::string text = formatv("as {0}, but {1} reads it as {2}{3}, and a parameter has one layout",
                              describe(second), checker.say.node(first.node), describe(first),
                              readsAlike ? " on other ranks" : "");
-  Finding *finding = checker.report(
-      second.node, Finding::error("shared-layout", checker.graph.getLocation(second.node),
-                                  checker.say.node(second.node) + " reads the parameter " +
-                                      checker.say.node(parameter) + " " + text));
+  Finding *finding = checker.error(second.node, "shared-layout",
+                                   checker.say.node(second.node) + " reads the parameter " +
+                                       checker.say.node(parameter) + " " + text);
   if (finding)
     finding->note(checker.graph.getLocation(first.node),
                   "it is read as " + describe(first) + " here");

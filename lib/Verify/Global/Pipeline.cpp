@@ -77,11 +77,10 @@ static void checkBackwardEdges(Checker &checker) {
       int64_t to = *getWrittenStage(checker, use.node);
       if (from <= to || checker.target.reportBackwardEdge(checker, id, use))
         continue;
-      Finding *finding = checker.report(
-          use.node,
-          Finding::error("backward-edge", graph.getLocation(use.node),
-                         formatv("{0} in stage {1} uses {2} from the later stage {3}",
-                                 checker.say.node(use.node), to, checker.say.tensor(id), from)));
+      Finding *finding =
+          checker.error(use.node, "backward-edge",
+                        formatv("{0} in stage {1} uses {2} from the later stage {3}",
+                                checker.say.node(use.node), to, checker.say.tensor(id), from));
       if (finding)
         finding
             ->note(graph.getLocation(graph.tensor(graph.skipMarks(id)).producer),
@@ -156,11 +155,10 @@ static void checkLoops(Checker &checker) {
 static void checkBatch(Checker &checker, NodeId id, int64_t dim) {
   TensorId tensor = checker.graph.node(id).results.front();
   ArrayRef<int64_t> shape = checker.graph.getShape(tensor);
-  Location location = checker.graph.getLocation(id);
   if (dim >= static_cast<int64_t>(shape.size())) {
-    checker.report(id, Finding::error("rank-mismatch", location,
-                                      formatv("{0} has rank {1}, so it has no batch dimension {2}",
-                                              checker.say.node(id), shape.size(), dim)));
+    checker.error(id, "rank-mismatch",
+                  formatv("{0} has rank {1}, so it has no batch dimension {2}",
+                          checker.say.node(id), shape.size(), dim));
     return;
   }
   int64_t micro = checker.devices.getMicroBatches();
@@ -177,8 +175,7 @@ static void checkBatch(Checker &checker, NodeId id, int64_t dim) {
                                .str();
   text += formatv(", and {0} is not divisible by {1} micro-batches", local, micro);
   constexpr int64_t kLargestListed = int64_t{1} << 40;
-  if (Finding *finding = checker.report(
-          id, Finding::error("indivisible", location, checker.say.node(id) + " " + text), text);
+  if (Finding *finding = checker.error(id, "indivisible", checker.say.node(id) + " " + text, text);
       finding && shape[dim] < kLargestListed)
     finding->withFix(formatv("use {0} micro-batches, or a batch of {1}",
                              joinNumbers(listDivisors(local), "or"),

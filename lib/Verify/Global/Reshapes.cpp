@@ -157,10 +157,8 @@ void reportStraddle(Checker &checker, NodeId id, unsigned dim, const Straddle &s
   for (Origin origin : origins)
     checker.cutAcrossGroups.insert(origin.node);
   std::string text = describe(checker, node, dim, straddle);
-  Finding *finding = checker.report(id,
-                                    Finding::error("indivisible", checker.graph.getLocation(id),
-                                                   checker.say.node(id) + " " + text),
-                                    checker.say.getPlanCause(origins.front().node, text));
+  Finding *finding = checker.error(id, "indivisible", checker.say.node(id) + " " + text,
+                                   checker.say.getPlanCause(origins.front().node, text));
   if (!finding && !checker.options.repairs)
     return;
 

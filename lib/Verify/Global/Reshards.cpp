@@ -32,11 +32,10 @@ static void reportSaving(Checker &checker, const Saving &saving) {
               checker.say.layout(produced), checker.say.layout(placement.getReadLayout(dearest)),
               formatBytes(saving.bytes), formatBytes(saving.alternativeBytes));
   Finding *finding =
-      checker.report(dearest.node,
-                     Finding::warning("costly-reshard", checker.graph.getLocation(dearest.node),
-                                      checker.say.tensor(saving.tensor) + " is resharded for " +
-                                          describeAnnotation(checker, dearest.node) + " " + change),
-                     checker.say.getPlanCause(saving.annotations.front().first, change));
+      checker.warn(dearest.node, "costly-reshard",
+                   checker.say.tensor(saving.tensor) + " is resharded for " +
+                       describeAnnotation(checker, dearest.node) + " " + change,
+                   checker.say.getPlanCause(saving.annotations.front().first, change));
   if (!finding)
     return;
   constexpr size_t kMaxNamed = 3;

@@ -1,9 +1,9 @@
 // A program against the cluster that its plan describes: device memory, and the borders of hosts.
 
-#include "Verify/Global/Resources.h"
-
 #include "Cost/Program/ModuleSettings.h"
+#include "Cost/Program/Step.h"
 #include "Diagnostics/SourceFrames.h"
+#include "Verify/Global/Checker.h"
 
 using namespace mlir;
 using llvm::formatv;
@@ -19,10 +19,9 @@ public:
       : checker(checker), graph(checker.graph), step(step), capacity(capacity),
         clusterLine(makeFrame(graph.getEntry().getContext(), step.settings.clusterOrigins[0])) {}
 
-  void run(const std::optional<Simulation> &simulation, Severity ifCertain) {
-    if (checkArguments(ifCertain) || (simulation && checkTraining(*simulation)))
-      return;
-    checkPeak();
+  void run(const std::optional<Simulation> &simulation) {
+    if (!checkArguments() && !(simulation && checkTraining(*simulation)))
+      checkPeak();
   }
 
 private:
@@ -75,12 +74,12 @@ private:
                    checker.say.tensor(tensor), countDevices(spare));
   }
 
-  bool checkArguments(Severity severity) {
+  bool checkArguments() {
     std::optional<Overflow> overflow =
         findOverflow([&](int64_t r) { return step.getLeastBytes(r); });
     if (!overflow)
       return false;
-    Finding finding(severity, "out-of-memory", clusterLine,
+    Finding finding(checker.options.overflow, "out-of-memory", clusterLine,
                     formatv("{0} needs at least {1} for its parameters and inputs alone, but a "
                             "device has {2}",
                             overflow->who, formatBytes(overflow->bytes), formatBytes(capacity)));
@@ -167,13 +166,11 @@ static void checkHosts(Checker &checker, const Workload &workload, const Cluster
     if (!cluster.locateGroup(axes, mesh.getNumDevices()).crossesHosts())
       continue;
     std::string split = checker.say.split(Split(axes));
-    Finding *finding = checker.report(
-        id,
-        Finding::warning("cross-host", checker.graph.getLocation(id),
-                         formatv("{0} has its weight split {1}, across hosts of {2}, so its "
-                                 "activations cross the slower network",
-                                 checker.say.node(id), split,
-                                 countNoun(cluster.devicesPerHost, "device"))),
+    Finding *finding = checker.warn(
+        id, "cross-host",
+        formatv("{0} has its weight split {1}, across hosts of {2}, so its "
+                "activations cross the slower network",
+                checker.say.node(id), split, countNoun(cluster.devicesPerHost, "device")),
         split);
     if (!finding)
       continue;
@@ -187,7 +184,7 @@ static void checkHosts(Checker &checker, const Workload &workload, const Cluster
   }
 }
 
-void checkResources(Checker &checker, Severity overflow) {
+void checkResources(Checker &checker) {
   Settings settings =
       loadSettings(checker.graph.getEntry()->getParentOfType<ModuleOp>(), checker.findings);
   // Costs mean nothing while the layouts or stages are at fault.
@@ -199,7 +196,7 @@ void checkResources(Checker &checker, Severity overflow) {
   Cluster cluster = settings.cluster.value_or(Cluster());
   // A dump that does not say which stage runs what has been reported as unchecked.
   if (cluster.deviceMemory > 0 && workload.numStages >= workload.getNumRanks())
-    MemoryCheck(checker, step, cluster.deviceMemory).run(simulation, overflow);
+    MemoryCheck(checker, step, cluster.deviceMemory).run(simulation);
   checkHosts(checker, workload, cluster);
 }
 

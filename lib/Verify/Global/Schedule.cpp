@@ -1,7 +1,8 @@
 // Whether a plan's schedule fits the program's pipeline, and finishes.
 
+#include "Cost/Program/Step.h"
 #include "Diagnostics/SourceFrames.h"
-#include "Verify/Global/Resources.h"
+#include "Verify/Global/Checker.h"
 
 using namespace mlir;
 using llvm::formatv;

@@ -100,11 +100,8 @@ private:
                 "device holds the same part of each",
                 checker.say.split(getSplit(origin)), parting.segments.size(), origin.factor);
     checker.addRepair("undeclared-segments", origin.node, fix);
-    Finding *finding = checker.report(origin.node,
-                                      Finding::warning("undeclared-segments",
-                                                       graph.getAnnotationLocation(origin.node),
-                                                       checker.say.node(origin.node) + " " + text),
-                                      checker.say.getPlanCause(origin.node, text));
+    Finding *finding =
+        checker.reportAnnotation(origin.node, Severity::Warning, "undeclared-segments", text);
     if (!finding)
       return;
     finding->note(graph.getLocation(parting.user), "the segments are taken apart here")

@@ -1,4 +1,4 @@
-#include "Verify/Global/Resources.h"
+#include "Verify/Global/Checker.h"
 
 using namespace mlir;
 
@@ -6,6 +6,11 @@ namespace shardopt {
 
 Finding *Checker::report(NodeId id, Finding finding, StringRef cause) {
   return findings.add(std::move(finding), graph.getSubject(id), cause);
+}
+
+Finding *Checker::reportAnnotation(NodeId id, Severity severity, StringRef rule, StringRef clause) {
+  return report(id, {severity, rule, graph.getAnnotationLocation(id), say.node(id) + " " + clause},
+                say.getPlanCause(id, clause));
 }
 
 Finding Checker::describeRepair(StringRef rule, Edit<Location> edit, const Twine &done,
@@ -80,7 +85,7 @@ void verifyProgram(Program &program, FindingList &findings, const VerifyOptions 
   checker.target.checkProgram(checker);
   checkSegments(checker);
   checkReshards(checker);
-  checkResources(checker, options.overflow);
+  checkResources(checker);
   reportUnreadAnnotations(checker);
   reportCoverage(checker);
 }

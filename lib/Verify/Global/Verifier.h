@@ -38,6 +38,11 @@ void checkBorders(Program &program, FindingList &findings, const VerifyOptions &
 /// Every check.
 void verifyProgram(Program &program, FindingList &findings, const VerifyOptions &options = {});
 
+/// Emits a remark on the layout of each value that `value` names: by its `shard.name`, as an
+/// argument, or as the LINE or FILE:LINE of the op that computes it.
+mlir::LogicalResult explainLayout(ModuleAnalysis &analysis, llvm::StringRef value,
+                                  const VerifyOptions &options);
+
 /// Reports code outside the functions that are analysed.
 void reportUnreadFunctions(mlir::ModuleOp module, FindingList &findings);
 

@@ -1,4 +1,4 @@
-#include "Verify/Global/Why.h"
+// Why a value has its layout.
 
 #include "Analysis/Origins.h"
 #include "Diagnostics/SourceFrames.h"

@@ -41,7 +41,7 @@ Trial::Trial(uint64_t seed, StringRef file) : seed(seed) {
 }
 
 testing::AssertionResult Trial::agrees() {
-  if (lowered && succeeded(checkLowering(*global, *lowered, {.seed = seed})))
+  if (lowered && succeeded(checkLowering(*global, *lowered, seed)))
     return testing::AssertionSuccess();
   return testing::AssertionFailure() << "seed " << seed << ": " << errors << print(global);
 }
