@@ -10,7 +10,7 @@ namespace {
 
 /// The longest start of `split` that consists of whole axes.
 Split getPlainStart(const Split &split, ArrayRef<Cut> wholeAxes) {
-  if (split.isPadded() || !split.getWeights().empty())
+  if (!split.isRegular())
     return {};
   return Split(split.getCuts().take_while([&](Cut c) { return llvm::is_contained(wholeAxes, c); }));
 }

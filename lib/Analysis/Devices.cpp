@@ -6,12 +6,6 @@ using namespace mlir;
 
 namespace shardopt {
 
-LayoutAttr Devices::getAttr(const Layout &layout) const {
-  MeshOp symbol = op;
-  return LayoutAttr::get(symbol.getContext(), FlatSymbolRefAttr::get(symbol.getSymNameAttr()),
-                         getSpec(layout, mesh));
-}
-
 /// The fewest devices on which every strategy could run, as a suggestion.
 static int64_t countNeededDevices(const Graph &graph) {
   int64_t perStage = 1, stages = 1;

@@ -22,8 +22,6 @@ struct Devices {
 
   int64_t getStageDevices() const { return countDevices(stageAxes); }
   int64_t getMicroBatches() const { return pipeline ? pipeline.getMicroBatches() : 1; }
-  /// Needs a mesh.
-  LayoutAttr getAttr(const Layout &layout) const;
 };
 
 } // namespace shardopt

@@ -14,17 +14,6 @@ NodeId getEndOfNode(const Graph &graph, NodeId id) {
   return end;
 }
 
-static int64_t countPieces(ArrayRef<Cut> cuts) {
-  int64_t pieces = 1;
-  for (Cut cut : cuts)
-    pieces *= cut.size;
-  return pieces;
-}
-
-static bool isRegular(const Split &split) {
-  return !split.isPadded() && split.getWeights().empty();
-}
-
 std::optional<MicroSplit> MicroSplit::find(const Split &split, int64_t size, Cut axis) {
   Cuts cuts(split.getCuts());
   Cut *micro = llvm::find(cuts, axis);
@@ -32,7 +21,7 @@ std::optional<MicroSplit> MicroSplit::find(const Split &split, int64_t size, Cut
     return std::nullopt;
   MicroSplit found;
   ArrayRef<Cut> major(cuts.begin(), micro);
-  found.outer = countPieces(major) / countDevices(major);
+  found.outer = countLocalPieces(major);
   found.inner = split.getLocalSize(size) / found.outer;
   *micro = Cut::segments(axis.size);
   found.overAll = Split(cuts);
@@ -159,7 +148,8 @@ project(const FactorRule &rule, unsigned operand, const Layout &layout, Cut axis
     return std::nullopt;
   for (unsigned tensor = 0; tensor < rule.getNumTensors(); ++tensor)
     if (llvm::is_contained(rule.getTensor(tensor).shape, kDynamicSize) ||
-        !llvm::all_of(getTensorLayout(rule, alone, tensor).getSplits(), isRegular))
+        !llvm::all_of(getTensorLayout(rule, alone, tensor).getSplits(),
+                      std::mem_fn(&Split::isRegular)))
       return std::nullopt;
   return std::pair(alone, *cutFactor);
 }
@@ -189,7 +179,7 @@ bool MicroBatches::cut(NodeId id, bool &changed) {
       return false;
 
   Assignment combined = placement.getAssignment(id);
-  if (!isRegular(combined.splits[factor]))
+  if (!combined.splits[factor].isRegular())
     return false;
   combined.splits[factor] =
       insertAxis(combined.splits[factor], rule.factors[factor].size,

@@ -6,34 +6,55 @@ namespace shardopt {
 
 static constexpr size_t kMaxSteps = 4096;
 
-SmallVector<Origin> findOrigins(const Program &program, const Placement &placement, TensorId tensor,
-                                unsigned dim, Cut axis) {
-  const Graph &graph = program.getGraph();
-  auto hasAxis = [&](const Split &split) {
-    return llvm::any_of(split.getCuts(), [&](Cut cut) { return cut.contains(axis); });
-  };
+/// Follows a dimension upstream, as far as the first factors that `ends` accepts. `carries` tells
+/// whether a dimension of a node passes a factor on, and `enters`, if given, whether to go on into
+/// a dimension of an operand.
+static SmallVector<Origin> trace(const Graph &graph, TensorId tensor, unsigned dim,
+                                 function_ref<bool(Origin)> ends,
+                                 function_ref<bool(Origin, const DimRule &)> carries,
+                                 function_ref<bool(TensorId, unsigned)> enters = nullptr) {
   SmallVector<Origin> origins;
   SetVector<std::pair<TensorId, unsigned>> reached;
   reached.insert({tensor, dim});
   for (size_t next = 0; next < std::min(reached.size(), kMaxSteps); ++next) {
     const Tensor &at = graph.tensor(reached[next].first);
     const Node &node = graph.node(at.producer);
-    for (FactorId factor : node.rule->results[at.result].dims[reached[next].second].factors) {
-      if (!hasAxis(placement.getAssignment(at.producer).splits[factor]))
+    const DimRule &own = node.rule->results[at.result].dims[reached[next].second];
+    for (FactorId factor : own.factors) {
+      Origin origin{at.producer, factor};
+      if (!carries(origin, own))
         continue;
-      const Resolution *resolution = program.getResolution(at.producer);
-      if (resolution && !resolution->constraint.factors[factor].isFree()) {
-        origins.push_back({at.producer, factor});
+      if (ends(origin)) {
+        origins.push_back(origin);
         continue;
       }
       for (auto [operand, rule] : llvm::zip_equal(node.operands, node.rule->operands))
         for (auto [index, dimRule] : llvm::enumerate(rule.dims))
-          if (rule.access != Access::ShapeOnly && llvm::is_contained(dimRule.factors, factor) &&
-              hasAxis(placement.getProducedLayout(operand)[index]))
+          if (rule.access != Access::ShapeOnly && carries(origin, dimRule) &&
+              (!enters || enters(operand, index)))
             reached.insert({operand, index});
     }
   }
   return origins;
+}
+
+static bool isConstrained(const Program &program, Origin origin) {
+  const Resolution *resolution = program.getResolution(origin.node);
+  return resolution && !resolution->constraint.factors[origin.factor].isFree();
+}
+
+SmallVector<Origin> findOrigins(const Program &program, const Placement &placement, TensorId tensor,
+                                unsigned dim, Cut axis) {
+  auto hasAxis = [&](const Split &split) {
+    return llvm::any_of(split.getCuts(), [&](Cut cut) { return cut.contains(axis); });
+  };
+  return trace(
+      program.getGraph(), tensor, dim, [&](Origin at) { return isConstrained(program, at); },
+      [&](Origin at, const DimRule &own) {
+        return llvm::is_contained(own.factors, at.factor) &&
+               hasAxis(placement.getAssignment(at.node).splits[at.factor]);
+      },
+      [&](TensorId id, unsigned index) { return hasAxis(placement.getProducedLayout(id)[index]); });
 }
 
 bool isMajor(const FactorRule &rule, const DimRule &dim, FactorId factor) {
@@ -43,37 +64,16 @@ bool isMajor(const FactorRule &rule, const DimRule &dim, FactorId factor) {
 }
 
 /// Follows the major end of a dimension upstream, as far as the first factors that `ends` accepts.
-static SmallVector<Origin> traceMajorEnd(const Program &program, TensorId tensor, unsigned dim,
+static SmallVector<Origin> traceMajorEnd(const Graph &graph, TensorId tensor, unsigned dim,
                                          function_ref<bool(Origin)> ends) {
-  const Graph &graph = program.getGraph();
-  SmallVector<Origin> origins;
-  SetVector<std::pair<TensorId, unsigned>> reached;
-  reached.insert({tensor, dim});
-  for (size_t next = 0; next < std::min(reached.size(), kMaxSteps); ++next) {
-    const Tensor &at = graph.tensor(reached[next].first);
-    const Node &node = graph.node(at.producer);
-    const DimRule &own = node.rule->results[at.result].dims[reached[next].second];
-    for (FactorId factor : own.factors) {
-      if (!isMajor(*node.rule, own, factor))
-        continue;
-      if (ends({at.producer, factor})) {
-        origins.push_back({at.producer, factor});
-        continue;
-      }
-      for (auto [operand, rule] : llvm::zip_equal(node.operands, node.rule->operands))
-        for (auto [index, dimRule] : llvm::enumerate(rule.dims))
-          if (rule.access != Access::ShapeOnly && isMajor(*node.rule, dimRule, factor))
-            reached.insert({operand, index});
-    }
-  }
-  return origins;
+  return trace(graph, tensor, dim, ends, [&](Origin at, const DimRule &own) {
+    return isMajor(*graph.node(at.node).rule, own, at.factor);
+  });
 }
 
 SmallVector<Origin> findMajorOrigins(const Program &program, TensorId tensor, unsigned dim) {
-  return traceMajorEnd(program, tensor, dim, [&](Origin origin) {
-    const Resolution *resolution = program.getResolution(origin.node);
-    return resolution && !resolution->constraint.factors[origin.factor].isFree();
-  });
+  return traceMajorEnd(program.getGraph(), tensor, dim,
+                       [&](Origin at) { return isConstrained(program, at); });
 }
 
 Cuts findBatchAxes(const Program &program, TensorId tensor, unsigned dim) {
@@ -83,7 +83,7 @@ Cuts findBatchAxes(const Program &program, TensorId tensor, unsigned dim) {
   for (unsigned other : llvm::seq<unsigned>(graph.getShape(tensor).size())) {
     if (other == dim)
       continue;
-    for (Origin origin : traceMajorEnd(program, tensor, other, isArgument)) {
+    for (Origin origin : traceMajorEnd(graph, tensor, other, isArgument)) {
       auto marked =
           dyn_cast_if_present<IntegerAttr>(graph.getAttribute(origin.node, names::kBatchDim));
       const Resolution *resolution = program.getResolution(origin.node);

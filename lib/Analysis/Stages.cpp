@@ -100,8 +100,7 @@ private:
   }
 
   double getBytes(TensorId tensor) const {
-    ArrayRef<int64_t> shape = graph.getShape(tensor);
-    return Layout(shape.size()).getLocalElements(shape) * graph.getElementBytes(tensor);
+    return countWholeElements(graph.getShape(tensor)) * graph.getElementBytes(tensor);
   }
 
   /// Decides which ops run in stage `before` or earlier, and which in `after` or later.

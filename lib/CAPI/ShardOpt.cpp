@@ -2,7 +2,7 @@
 #include "Diagnostics/Rules.h"
 #include "Driver/Input.h"
 #include "Driver/Request.h"
-#include "Support/Encoding.h"
+#include "Support/Files.h"
 #include "shardopt/Version.h"
 
 #include "llvm/Support/CBindingWrapping.h"

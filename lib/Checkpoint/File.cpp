@@ -1,6 +1,6 @@
 #include "Checkpoint/File.h"
 
-#include "Support/Encoding.h"
+#include "Support/Files.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/Errno.h"

@@ -8,22 +8,17 @@ namespace {
 /// One of a split's unequal segments. Its outer cuts select a piece, and the last run of axes
 /// selects a block of that, which may reach into padding.
 struct Segment {
-  Segment(const Split &split, int64_t size) : size(size), outer(split.getCuts()) {
-    while (!outer.empty() && outer.back().isAxis())
-      outer = outer.drop_back();
+  Segment(const Split &split, int64_t size) : size(size), outer(dropLastAxes(split.getCuts())) {
     lastAxes = split.getCuts().drop_front(outer.size());
-    piece = size;
-    for (Cut cut : outer) {
-      piece /= cut.size;
-      localPieces *= cut.isAxis() ? 1 : cut.size;
-    }
+    piece = size / countPieces(outer);
+    localPieces = countLocalPieces(outer);
     localSize = Split(split.getCuts(), {}, split.getPadding()).getLocalSize(size);
     block = localSize / localPieces;
   }
 
   int64_t size;
   ArrayRef<Cut> outer, lastAxes;
-  int64_t piece, localPieces = 1, localSize, block;
+  int64_t piece, localPieces, localSize, block;
 };
 
 } // namespace

@@ -1,7 +1,5 @@
 #include "shardopt/Dialect/Shard.h"
 
-#include "Dialect/SpecSyntax.h"
-
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringExtras.h"
@@ -62,8 +60,12 @@ llvm::hash_code shardopt::hash_value(const InputLayouts &inputs) {
   return llvm::hash_combine_range(inputs.layouts);
 }
 
-ParseResult shardopt::parseAttributeTail(AsmParser &parser,
-                                         function_ref<llvm::Error(StringRef &)> parse) {
+/// Parses the rest of an attribute, up to its `>`, with the parsers that IR shares with plans.
+///
+/// `parse` consumes text and leaves MLIR's lexer where it was. MLIR skips an attribute's body by
+/// itself only in the full form `#shard.name<...>`, so op formats must use `qualified(...)`.
+static ParseResult parseAttributeTail(AsmParser &parser,
+                                      function_ref<llvm::Error(StringRef &)> parse) {
   StringRef body = static_cast<DialectAsmParser &>(parser).getFullSymbolSpec();
   StringRef text = body.substr(parser.getCurrentLocation().getPointer() - body.data());
   llvm::Error error = parse(text);

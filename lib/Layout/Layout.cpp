@@ -64,6 +64,10 @@ double Layout::getLocalElements(ArrayRef<int64_t> shape) const {
   return elements;
 }
 
+double countWholeElements(ArrayRef<int64_t> shape) {
+  return Layout(shape.size()).getLocalElements(shape);
+}
+
 SmallVector<Box, 1> Layout::getBoxes(ArrayRef<int64_t> shape, int64_t device) const {
   SmallVector<Box, 1> boxes(1);
   for (auto [split, size] : zip_equal(splits, shape)) {

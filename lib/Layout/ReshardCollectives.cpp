@@ -39,9 +39,7 @@ using DigitFilter = function_ref<bool(const Digit &)>;
 
 Cuts withRest(const Split &split, int64_t size) {
   Cuts cuts(split.getCuts());
-  for (Cut cut : cuts)
-    size /= cut.size;
-  appendCut(cuts, Cut::segments(size));
+  appendCut(cuts, Cut::segments(size / countPieces(cuts)));
   return cuts;
 }
 
@@ -384,11 +382,8 @@ private:
 } // namespace
 
 bool haveCommonDigits(const Split &from, const Split &to, int64_t size) {
-  auto isRegular = [](const Split &split) {
-    return !split.isPadded() && split.getWeights().empty();
-  };
   Digits digits;
-  return isRegular(from) && isRegular(to) && appendDigits(digits, 0, from, to, size);
+  return from.isRegular() && to.isRegular() && appendDigits(digits, 0, from, to, size);
 }
 
 ReshardPlan planCollectives(const ReshardTask &task) { return Planner(task).run(); }

@@ -190,10 +190,7 @@ private:
 };
 
 int64_t countRuns(const Split &split) {
-  int64_t runs = std::max<int64_t>(split.getWeights().size(), 1);
-  for (Cut cut : split.getCuts())
-    runs *= cut.size;
-  return runs;
+  return std::max<int64_t>(split.getWeights().size(), 1) * countPieces(split.getCuts());
 }
 
 } // namespace

@@ -15,10 +15,6 @@ namespace {
 
 constexpr size_t kMaxCachedPlans = 512;
 
-double countElements(ArrayRef<int64_t> shape) {
-  return Layout(shape.size()).getLocalElements(shape);
-}
-
 /// Whether the pieces of two splits are the same, whichever devices hold them.
 bool haveSamePieces(const Split &first, const Split &second) {
   auto getPattern = [](const Split &split) {
@@ -247,7 +243,7 @@ std::shared_ptr<const ReshardPlan> planAfresh(const Request &request) {
 } // namespace
 
 void ReshardPlan::append(ReshardStep step) {
-  double input = countElements(getShape());
+  double input = countWholeElements(getShape());
   auto group = static_cast<double>(countDevices(step.axes));
   auto launch = [&](double elements) {
     sentElements += elements;
@@ -269,7 +265,7 @@ void ReshardPlan::append(ReshardStep step) {
     break;
   default:
     for (const SendRound &round : step.rounds)
-      launch(countElements(round.shape));
+      launch(countWholeElements(round.shape));
   }
   steps.push_back(std::move(step));
 }

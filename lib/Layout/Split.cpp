@@ -9,10 +9,8 @@
 using namespace llvm;
 
 namespace shardopt {
-namespace {
 
-/// Saturates, so that an absurd product divides nothing.
-int64_t multiplySizes(ArrayRef<Cut> cuts) {
+int64_t countPieces(ArrayRef<Cut> cuts) {
   int64_t product = 1;
   for (Cut cut : cuts)
     if (MulOverflow(product, cut.size, product))
@@ -20,7 +18,6 @@ int64_t multiplySizes(ArrayRef<Cut> cuts) {
   return product;
 }
 
-/// The cuts before the last run of axes. They divide exactly, with or without padding.
 ArrayRef<Cut> dropLastAxes(ArrayRef<Cut> cuts) {
   while (!cuts.empty() && cuts.back().isAxis())
     cuts = cuts.drop_back();
@@ -28,16 +25,14 @@ ArrayRef<Cut> dropLastAxes(ArrayRef<Cut> cuts) {
 }
 
 /// The length of a device's part of each piece that the last run of axes divides.
-int64_t getBlockSize(const Split &split, int64_t segmentSize) {
+static int64_t getBlockSize(const Split &split, int64_t segmentSize) {
   ArrayRef<Cut> outer = dropLastAxes(split.getCuts());
-  int64_t block = divideCeilSigned(segmentSize / multiplySizes(outer),
-                                   multiplySizes(split.getCuts().drop_front(outer.size())));
+  int64_t block = divideCeilSigned(segmentSize / countPieces(outer),
+                                   countPieces(split.getCuts().drop_front(outer.size())));
   return split.isPadded() ? static_cast<int64_t>(alignTo(block, split.getPadding())) : block;
 }
 
-int64_t countLocalPieces(ArrayRef<Cut> cuts) { return multiplySizes(cuts) / countDevices(cuts); }
-
-} // namespace
+int64_t countLocalPieces(ArrayRef<Cut> cuts) { return countPieces(cuts) / countDevices(cuts); }
 
 Split::Split(ArrayRef<Cut> givenCuts, ArrayRef<int64_t> givenWeights, int64_t givenPadding) {
   if (all_equal(givenWeights)) {
@@ -62,8 +57,10 @@ Cuts Split::getAxes() const {
   return Cuts(make_filter_range(cuts, [](Cut cut) { return cut.isAxis(); }));
 }
 
+bool Split::isRegular() const { return weights.empty() && !isPadded(); }
+
 bool Split::isPlain() const {
-  return weights.empty() && !isPadded() && all_of(cuts, [](Cut cut) { return cut.isAxis(); });
+  return isRegular() && all_of(cuts, [](Cut cut) { return cut.isAxis(); });
 }
 
 bool Split::divides(int64_t size) const {
@@ -71,7 +68,7 @@ bool Split::divides(int64_t size) const {
     return true;
   int64_t total = weights.empty() ? 1 : sum_of(weights);
   return size % total == 0 &&
-         size / total % multiplySizes(isPadded() ? dropLastAxes(cuts) : getCuts()) == 0;
+         size / total % countPieces(isPadded() ? dropLastAxes(cuts) : getCuts()) == 0;
 }
 
 SmallVector<int64_t, 4> Split::getSegmentSizes(int64_t size) const {
@@ -105,7 +102,7 @@ SmallVector<Run, 1> Split::getRuns(int64_t size, int64_t device) const {
   SmallVector<Run, 1> runs;
   int64_t segmentBegin = 0, localBegin = 0;
   for (int64_t segment : getSegmentSizes(size)) {
-    int64_t pieceSize = segment / multiplySizes(outer), block = getBlockSize(*this, segment);
+    int64_t pieceSize = segment / countPieces(outer), block = getBlockSize(*this, segment);
     int64_t length = std::min(block, pieceSize - blockIndex * block);
     for (int64_t localPiece = 0; localPiece < localPieces && length > 0; ++localPiece) {
       int64_t piece = 0, place = 1, rest = localPiece;
@@ -139,7 +136,7 @@ Split Split::avoid(ArrayRef<Cut> taken) const {
 Split Split::fit(int64_t size) const {
   if (divides(size))
     return *this;
-  if (isPadded() || !weights.empty())
+  if (!isRegular())
     return {};
   return distribute({size, 1}).front();
 }
@@ -148,7 +145,7 @@ SmallVector<Split, 2> Split::distribute(ArrayRef<int64_t> sizes) const {
   if (sizes.size() == 1)
     return {fit(sizes.front())};
   SmallVector<Split, 2> splits(sizes.size());
-  if (isPadded() || !weights.empty())
+  if (!isRegular())
     return splits;
   const Cut *next = cuts.begin();
   Cut cut;
@@ -180,7 +177,7 @@ Split Split::compose(ArrayRef<Split> splits, ArrayRef<int64_t> sizes) {
     cuts.append(split.cuts);
     if (size == kDynamicSize || size == 0)
       break;
-    cuts.push_back(Cut::segments(size / multiplySizes(split.cuts)));
+    cuts.push_back(Cut::segments(size / countPieces(split.cuts)));
   }
   return Split(cuts);
 }

@@ -47,7 +47,7 @@ public:
     auto found = classify(op);
     Transfer transfer{found->first, resolveAxes(workload.devices.op, found->second)};
     auto type = cast<RankedTensorType>(op->getOperand(0).getType());
-    transfer.operandBytes = Layout(type.getRank()).getLocalElements(type.getShape()) *
+    transfer.operandBytes = countWholeElements(type.getShape()) *
                             static_cast<double>(countElementBytes(type.getElementType()));
     if (auto send = dyn_cast<SendOp>(op))
       transfer.receiver = static_cast<int64_t>(send.getPeer());

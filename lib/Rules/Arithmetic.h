@@ -70,6 +70,9 @@ llvm::ArrayRef<uint64_t> getLinearOperands(Arithmetic kind);
 
 unsigned getCountedDim(mlir::Operation *position);
 
+/// The scalar that every element of `value` equals, or null if that is not known.
+mlir::Attribute getUniformValue(mlir::Value value);
+
 /// The scalar code that a structured op runs for each point of its loops, which are the first
 /// factors of its rule. Its arguments are the elements of the operands. Null for any other op.
 mlir::Block *getElementBody(mlir::Operation *op);

@@ -104,16 +104,11 @@ private:
         names.push_back(name);
         rule.addParallel(kDynamicSize);
       }
-      if (has(tensor, factor))
+      if (tensor.hasFactor(factor))
         return fail("uses '" + name + "' twice in one tensor");
       dim.factors.push_back(factor);
     }
     return !dim.factors.empty() || failExpecting("a factor's name or '_'");
-  }
-
-  static bool has(const TensorRule &tensor, FactorId factor) {
-    return llvm::any_of(
-        tensor.dims, [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
   }
 
   Factor *findFactor(StringRef name) {
@@ -240,8 +235,8 @@ private:
 
   bool inferKinds() {
     for (auto [id, factor] : llvm::enumerate(rule.factors)) {
-      size_t results =
-          llvm::count_if(rule.results, [&](const TensorRule &result) { return has(result, id); });
+      size_t results = llvm::count_if(
+          rule.results, [&](const TensorRule &result) { return result.hasFactor(id); });
       bool isInAll = results == rule.results.size();
       if (factor.kind == FactorKind::Reduced && isInAll)
         return fail("reduces '" + names[id] + "', but no result lacks it");

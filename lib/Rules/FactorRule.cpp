@@ -11,6 +11,15 @@ using namespace mlir;
 
 namespace shardopt {
 
+std::optional<unsigned> TensorRule::findDim(FactorId factor) const {
+  for (auto [index, dim] : llvm::enumerate(dims))
+    if (llvm::is_contained(dim.factors, factor))
+      return index;
+  return std::nullopt;
+}
+
+bool TensorRule::hasFactor(FactorId factor) const { return findDim(factor).has_value(); }
+
 static TensorRule getWholeTensor(Type type) {
   TensorRule tensor;
   if (auto ranked = dyn_cast<RankedTensorType>(type)) {

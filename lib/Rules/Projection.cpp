@@ -18,11 +18,6 @@ static SmallVector<int64_t, 4> getFactorSizes(const FactorRule &rule, const DimR
   return llvm::map_to_vector<4>(dim.factors, [&](FactorId id) { return rule.factors[id].size; });
 }
 
-static bool hasFactor(const TensorRule &tensor, FactorId factor) {
-  return llvm::any_of(tensor.dims,
-                      [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
-}
-
 static Split composeSplit(const FactorRule &rule, const DimRule &dim, ArrayRef<Split> splits) {
   if (llvm::all_of(dim.factors, [&](FactorId id) { return splits[id].isWhole(); }))
     return {};
@@ -48,7 +43,7 @@ Layout getTensorLayout(const FactorRule &rule, const Assignment &assignment, uns
   Combiner combiner = assignment.pendingCombiner;
   for (auto [id, factor] : llvm::enumerate(rule.factors)) {
     if (factor.kind != FactorKind::Reduced || assignment.splits[id].isWhole() ||
-        hasFactor(tensor, id))
+        tensor.hasFactor(id))
       continue;
     partial.append(assignment.splits[id].getAxes());
     combiner = factor.combiner;
@@ -79,9 +74,8 @@ void projectSplit(const FactorRule &rule, const DimRule &dim, const Split &split
   Split inner = dim.segments.empty() ? split : split.withinSegments(dim.segments);
   for (auto [factor, part] :
        llvm::zip_equal(dim.factors, inner.distribute(getFactorSizes(rule, dim)))) {
-    bool isIrregular = part.isPadded() || !part.getWeights().empty();
     bool fits = rule.factors[factor].kind != FactorKind::Whole &&
-                (!isIrregular || isWholeDimension(rule, factor));
+                (part.isRegular() || isWholeDimension(rule, factor));
     visit(factor, fits ? part : Split());
   }
 }

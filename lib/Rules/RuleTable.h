@@ -29,7 +29,7 @@ struct OpRule {
   unsigned (*getCountedDim)(mlir::Operation *) = nullptr;
   /// For a branch, the region that runs when its one operand has this value.
   unsigned (*chooseRegion)(mlir::Operation *, int64_t) = nullptr;
-  /// For an op that may fill its result with one scalar; see Constants.h.
+  /// For an op that may fill its result with one scalar.
   mlir::Attribute (*getUniformValue)(mlir::Value) = nullptr;
 };
 

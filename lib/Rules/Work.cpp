@@ -6,11 +6,6 @@ using namespace mlir;
 
 namespace shardopt {
 
-static bool hasFactor(const TensorRule &tensor, FactorId factor) {
-  return llvm::any_of(tensor.dims,
-                      [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
-}
-
 static bool isReal(Value value) { return !getElementTypeOrSelf(value).isIntOrIndex(); }
 
 std::optional<double> countProductFlops(Operation *op, const FactorRule &rule,
@@ -25,10 +20,10 @@ std::optional<double> countProductFlops(Operation *op, const FactorRule &rule,
   if (rule.results.size() > 1)
     return std::nullopt;
 
-  auto isInResult = [&](FactorId factor) { return hasFactor(rule.results.front(), factor); };
+  auto isInResult = [&](FactorId factor) { return rule.results.front().hasFactor(factor); };
   auto isContracted = [&](FactorId factor) {
-    return !isInResult(factor) && hasFactor(rule.operands[0], factor) &&
-           hasFactor(rule.operands[1], factor);
+    return !isInResult(factor) && rule.operands[0].hasFactor(factor) &&
+           rule.operands[1].hasFactor(factor);
   };
   if (rule.operands[0].access != Access::Read || rule.operands[1].access != Access::Read ||
       isReal(op->getOperand(0)) != isReal(op->getOperand(1)) ||

@@ -1,6 +1,5 @@
 #include "Support/Files.h"
 
-#include "Support/Encoding.h"
 #include "Support/Wording.h"
 
 #include "llvm/Support/ConvertUTF.h"
@@ -75,28 +74,24 @@ Expected<std::unique_ptr<MemoryBuffer>> decodeText(std::unique_ptr<MemoryBuffer>
 }
 
 Error replaceFile(StringRef path, StringRef contents) {
-  // Renaming over a link, a pipe or a device would replace it instead of writing through it.
-  SmallString<128> resolved;
-  if (path != "-" && sys::fs::exists(path) && !sys::fs::is_regular_file(path)) {
-    std::error_code error;
-    raw_fd_ostream out(path, error);
-    if (!error) {
-      (out << contents).flush();
-      error = out.error();
-      out.clear_error();
-    }
-    return error ? createFileError(path, error) : Error::success();
-  }
-  if (path == "-" || sys::fs::real_path(path, resolved))
-    resolved = path;
-  return writeToOutput(resolved, [&](raw_ostream &out) -> Error {
+  auto write = [&](raw_ostream &out) -> Error {
     (out << contents).flush();
-    // Every path that is left has a file descriptor behind it.
+    // Every stream here has a file descriptor behind it.
     auto &file = static_cast<raw_fd_ostream &>(out);
     std::error_code error = file.error();
     file.clear_error();
     return error ? createFileError(path, error) : Error::success();
-  });
+  };
+  // Renaming over a link, a pipe or a device would replace it instead of writing through it.
+  if (path != "-" && sys::fs::exists(path) && !sys::fs::is_regular_file(path)) {
+    std::error_code error;
+    raw_fd_ostream out(path, error);
+    return error ? createFileError(path, error) : write(out);
+  }
+  SmallString<128> resolved;
+  if (path == "-" || sys::fs::real_path(path, resolved))
+    resolved = path;
+  return writeToOutput(resolved, write);
 }
 
 } // namespace shardopt

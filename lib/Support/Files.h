@@ -15,6 +15,10 @@ inline constexpr uint64_t kMaxInputBytes = (uint64_t{1} << 31) - 1;
 llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>> readTextFile(llvm::StringRef path,
                                                                  uint64_t limit = kMaxInputBytes);
 
+/// What `readTextFile` does to a file's bytes, for text that is already in memory.
+llvm::Expected<std::unique_ptr<llvm::MemoryBuffer>>
+decodeText(std::unique_ptr<llvm::MemoryBuffer> buffer);
+
 /// Writes a file, or standard output for `-`. An existing file is replaced only once the new
 /// contents are complete.
 llvm::Error replaceFile(llvm::StringRef path, llvm::StringRef contents);

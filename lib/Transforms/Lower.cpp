@@ -65,7 +65,7 @@ private:
     attributes.erase(names::kOrigin);
     attributes.erase(names::kLayout);
     if (devices.op && isa<RankedTensorType>(type))
-      attributes.set(names::kLayout, devices.getAttr(layout));
+      attributes.set(names::kLayout, getLayoutAttr(devices.op, layout));
     attributes.set(names::kGlobalType, TypeAttr::get(type));
     return attributes.getDictionary(builder.getContext());
   }

@@ -2,7 +2,7 @@
 
 #include "Dialect/Collectives.h"
 #include "Layout/Traffic.h"
-#include "Rules/Constants.h"
+#include "Rules/Arithmetic.h"
 #include "Rules/RegionFlow.h"
 #include "Transforms/Inspection.h"
 #include "Transforms/MicroBatchOps.h"

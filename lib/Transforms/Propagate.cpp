@@ -1,6 +1,7 @@
 #include "Transforms/Transforms.h"
 
 #include "Analysis/Repairs.h"
+#include "Dialect/Collectives.h"
 #include "Transforms/SiteEditor.h"
 
 using namespace mlir;
@@ -38,7 +39,7 @@ static void writeLayouts(Program &program, SiteEditor &editor) {
   DenseMap<const Layout *, LayoutAttr> attributes;
   auto getAttr = [&](const Layout &layout) {
     LayoutAttr &known = attributes[&layout];
-    return known ? known : known = program.getDevices().getAttr(layout);
+    return known ? known : known = getLayoutAttr(program.getDevices().op, layout);
   };
   auto hasLayout = [&](TensorId tensor) {
     auto result = cast<OpResult>(graph.tensor(tensor).value);

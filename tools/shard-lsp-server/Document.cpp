@@ -1,7 +1,7 @@
 #include "Document.h"
 
 #include "Driver/Input.h"
-#include "Support/Encoding.h"
+#include "Support/Files.h"
 
 #include "mlir/Support/ToolUtilities.h"
 #include "llvm/Support/ConvertUTF.h"

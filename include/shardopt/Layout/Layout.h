@@ -57,6 +57,9 @@ private:
   Combiner combiner = Combiner::Sum;
 };
 
+/// The elements of a whole tensor. A dynamic dimension counts as one element.
+double countWholeElements(llvm::ArrayRef<int64_t> shape);
+
 } // namespace shardopt
 
 #endif // SHARDOPT_LAYOUT_LAYOUT_H

@@ -19,6 +19,13 @@ struct Run {
   friend bool operator==(const Run &, const Run &) = default;
 };
 
+/// The product of the cuts' sizes. It saturates, so that an absurd product divides nothing.
+int64_t countPieces(llvm::ArrayRef<Cut> cuts);
+/// How many of those pieces one device has.
+int64_t countLocalPieces(llvm::ArrayRef<Cut> cuts);
+/// The cuts before the last run of axes. They divide exactly, with or without padding.
+llvm::ArrayRef<Cut> dropLastAxes(llvm::ArrayRef<Cut> cuts);
+
 /// How one dimension is divided among devices. What the two devices of axis `x` hold of 0..7:
 ///
 ///     _                   0 1 2 3 4 5 6 7    0 1 2 3 4 5 6 7
@@ -52,6 +59,8 @@ public:
 
   bool isWhole() const { return cuts.empty(); }
   bool isPadded() const { return padding != 0; }
+  /// Whether it has neither padding nor unequal segments.
+  bool isRegular() const;
   /// Whether each device holds one contiguous block, without padding.
   bool isPlain() const;
 

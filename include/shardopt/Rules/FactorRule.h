@@ -61,6 +61,10 @@ struct TensorRule {
   llvm::SmallVector<int64_t, 4> shape;
   Access access = Access::Read;
 
+  /// The first dimension that has `factor`.
+  std::optional<unsigned> findDim(FactorId factor) const;
+  bool hasFactor(FactorId factor) const;
+
   friend bool operator==(const TensorRule &, const TensorRule &) = default;
 };
 

@@ -172,8 +172,7 @@ LogicalResult shardopt::seedInputs(func::FuncOp function, const Signature &signa
                                 ", so its size is unknown")
           .withFix("pass --input=" + port.name + "=FILE.npy")
           .emit();
-    bytes +=
-        input.data ? 0 : Layout(port.shape.size()).getLocalElements(port.shape) * port.scalar.bytes;
+    bytes += input.data ? 0 : countWholeElements(port.shape) * port.scalar.bytes;
   }
   // The devices' parts are a second copy.
   if (2 * bytes > static_cast<double>(getMemorySize()))

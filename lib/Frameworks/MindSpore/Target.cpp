@@ -25,11 +25,6 @@ void forEachDivisor(const Node &node, function_ref<void(unsigned, unsigned, int6
         visit(index, dim, std::max<int64_t>(divisors.consume_front(), 1));
 }
 
-bool hasFactor(const TensorRule &tensor, FactorId factor) {
-  return llvm::any_of(tensor.dims,
-                      [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
-}
-
 class MindSporeTarget : public Target {
 public:
   MindSporeTarget(llvm::VersionTuple version, bool isAscend, ModuleOp module)
@@ -237,7 +232,7 @@ private:
     check(isReduced, false, "reduce its result");
     for (auto [index, operand] : llvm::enumerate(rule.operands))
       if (!isLookup || index == 0)
-        check([&](FactorId factor) { return !hasFactor(operand, factor); }, true,
+        check([&](FactorId factor) { return !operand.hasFactor(factor); }, true,
               "share the gradient of input " + Twine(index));
   }
 

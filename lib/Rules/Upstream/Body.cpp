@@ -116,8 +116,6 @@ std::optional<Combiner> findCombiner(linalg::LinalgOp op) {
 /// How many ops back a tensor of positions is recognised.
 static constexpr unsigned kMaxTraceDepth = 5;
 
-static std::optional<unsigned> traceLoop(linalg::LinalgOp op, Value index, unsigned depth);
-
 /// The storage of a constant of 64-bit integers, or nothing.
 static ArrayRef<char> getIndexBytes(Attribute constant) {
   auto elements = dyn_cast<ElementsAttr>(constant);
@@ -161,8 +159,8 @@ static bool countsAlong(Value tensor, unsigned dim, unsigned depth) {
     return false;
   AffineMap map = structured.getIndexingMapMatchingResult(producer->getResult(0));
   return map.isPermutation() &&
-         traceLoop(structured, structured.getBlock()->getTerminator()->getOperand(0), depth + 1) ==
-             map.getDimPosition(dim);
+         getLoopOfIndex(structured, structured.getBlock()->getTerminator()->getOperand(0),
+                        depth + 1) == map.getDimPosition(dim);
 }
 
 /// The operand that `scalar` passes on unchanged, given that it is a position and not negative.
@@ -177,7 +175,7 @@ static Value getPassedPosition(Operation *scalar) {
   return wraps ? select.getFalseValue() : Value();
 }
 
-static std::optional<unsigned> traceLoop(linalg::LinalgOp op, Value index, unsigned depth) {
+std::optional<unsigned> getLoopOfIndex(linalg::LinalgOp op, Value index, unsigned depth) {
   while (index && index.getParentBlock() == op.getBlock()) {
     if (auto position = index.getDefiningOp<linalg::IndexOp>())
       return position.getDim();
@@ -195,10 +193,6 @@ static std::optional<unsigned> traceLoop(linalg::LinalgOp op, Value index, unsig
     break;
   }
   return std::nullopt;
-}
-
-std::optional<unsigned> getLoopOfIndex(linalg::LinalgOp op, Value index) {
-  return traceLoop(op, index, 0);
 }
 
 SmallVector<tensor::ExtractOp> getTableReads(linalg::LinalgOp op, Value table) {

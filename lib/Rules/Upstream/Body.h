@@ -18,8 +18,9 @@ bool isLinearIn(mlir::linalg::LinalgOp op, llvm::ArrayRef<mlir::Value> sources);
 /// The one combiner with which all results that have a user are reduced, if there is one.
 std::optional<Combiner> findCombiner(mlir::linalg::LinalgOp op);
 
-/// The loop whose position `index` is.
-std::optional<unsigned> getLoopOfIndex(mlir::linalg::LinalgOp op, mlir::Value index);
+/// The loop whose position `index` is. `depth` counts the ops already traced through.
+std::optional<unsigned> getLoopOfIndex(mlir::linalg::LinalgOp op, mlir::Value index,
+                                       unsigned depth = 0);
 
 /// The ops of the body that read `table`, or none if the body also uses it in another way.
 llvm::SmallVector<mlir::tensor::ExtractOp> getTableReads(mlir::linalg::LinalgOp op,

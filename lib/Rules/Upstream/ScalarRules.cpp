@@ -1,7 +1,6 @@
 // Scalar arithmetic, alone or mapped over tensors; constants; and structured control flow.
 
 #include "Dialect/Collectives.h"
-#include "Rules/Constants.h"
 #include "Rules/RuleTable.h"
 #include "Rules/Upstream/Body.h"
 

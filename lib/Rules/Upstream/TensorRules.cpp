@@ -15,7 +15,8 @@ namespace shardopt {
 // Sizes
 //===----------------------------------------------------------------------===//
 
-OpFoldResult divideSize(LocalOp &local, OpFoldResult size, const Split &split) {
+/// A device's share of a global size or offset in a dimension that is split without padding.
+static OpFoldResult divideSize(LocalOp &local, OpFoldResult size, const Split &split) {
   OpBuilder &builder = local.getBuilder();
   auto value = dyn_cast<Value>(size);
   if (!value)
@@ -33,7 +34,8 @@ OpFoldResult divideSize(LocalOp &local, OpFoldResult size, const Split &split) {
   return part;
 }
 
-OpFoldResult getGlobalSize(LocalOp &local, unsigned operand, unsigned dim) {
+/// The global size of one dimension of an operand. It moves no data.
+static OpFoldResult getGlobalSize(LocalOp &local, unsigned operand, unsigned dim) {
   if (int64_t size = local.getRule().operands[operand].shape[dim]; size != kDynamicSize)
     return local.getBuilder().getIndexAttr(size);
   auto [value, layout] = local.peekOperand(operand);
@@ -170,8 +172,7 @@ static LogicalResult localizeReshape(LocalOp &local) {
 //===----------------------------------------------------------------------===//
 
 /// The begin and end of a slice in one dimension, if they are static and it skips nothing.
-static std::optional<std::pair<int64_t, int64_t>> getRange(OffsetSizeAndStrideOpInterface slice,
-                                                           unsigned dim) {
+static std::optional<Interval> getRange(OffsetSizeAndStrideOpInterface slice, unsigned dim) {
   int64_t offset = slice.getStaticOffsets()[dim], size = slice.getStaticSizes()[dim];
   if (offset < 0 || size <= 0 || slice.getStaticStrides()[dim] != 1)
     return std::nullopt;

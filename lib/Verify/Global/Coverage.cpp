@@ -30,7 +30,7 @@ static void reportUnknownOp(Checker &checker, NodeId id) {
   double gathered = 0;
   for (TensorId operand : node.operands) {
     const Layout &layout = checker.getPlacement().getProducedLayout(operand);
-    gathered += (Layout(layout.getRank()).getLocalElements(graph.getShape(operand)) -
+    gathered += (countWholeElements(graph.getShape(operand)) -
                  layout.getLocalElements(graph.getShape(operand))) *
                 graph.getElementBytes(operand);
   }

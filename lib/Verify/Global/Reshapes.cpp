@@ -22,17 +22,10 @@ struct Straddle {
   int64_t left;
 };
 
-std::optional<unsigned> findDim(const TensorRule &tensor, FactorId factor) {
-  for (auto [index, dim] : llvm::enumerate(tensor.dims))
-    if (llvm::is_contained(dim.factors, factor))
-      return index;
-  return std::nullopt;
-}
-
 /// Whether the op multiplies two tensors once for each element of `factor`.
 bool isBatchOfProducts(const FactorRule &rule, FactorId factor) {
   auto hasFactor = [&](const TensorRule &tensor) {
-    return tensor.access == Access::Read && findDim(tensor, factor);
+    return tensor.access == Access::Read && tensor.hasFactor(factor);
   };
   return rule.factors[factor].kind == FactorKind::Parallel &&
          llvm::count_if(rule.operands, hasFactor) > 1 &&
@@ -58,13 +51,13 @@ bool areElementsIndependent(const Graph &graph, TensorId start, unsigned groups,
       if (isBatchOfProducts(rule, outer.factors.back()))
         return false;
       for (auto [result, resultRule] : llvm::zip_equal(user.results, rule.results)) {
-        std::optional<unsigned> keptGroups = findDim(resultRule, outer.factors.back());
+        std::optional<unsigned> keptGroups = resultRule.findDim(outer.factors.back());
         if (!keptGroups)
           continue;
         if (inner.factors.empty() || !inner.segments.empty() ||
             rule.factors[inner.factors.front()].kind != FactorKind::Parallel)
           return false;
-        std::optional<unsigned> kept = findDim(resultRule, inner.factors.front());
+        std::optional<unsigned> kept = resultRule.findDim(inner.factors.front());
         if (kept && kept != keptGroups)
           reached.insert({result, *keptGroups, *kept});
       }
@@ -86,8 +79,8 @@ bool spreads(const Graph &graph, const Node &node, const DimRule &dim, const Spl
   if (kept != split.getCount())
     return false;
   const TensorRule &view = node.rule->results[0];
-  std::optional<unsigned> groups = findDim(view, straddle.factor);
-  std::optional<unsigned> elements = findDim(view, dim.factors.back());
+  std::optional<unsigned> groups = view.findDim(straddle.factor);
+  std::optional<unsigned> elements = view.findDim(dim.factors.back());
   return !cutsElements || !groups || !elements ||
          areElementsIndependent(graph, node.results[0], *groups, *elements);
 }
@@ -104,7 +97,7 @@ int64_t countWaysWithinGroups(const FactorRule &rule, const DimRule &dim, const 
 
 std::optional<Straddle> findStraddle(const FactorRule &rule, const DimRule &dim,
                                      const Split &split) {
-  if (dim.factors.size() < 2 || split.isPadded() || !split.getWeights().empty())
+  if (dim.factors.size() < 2 || !split.isRegular())
     return std::nullopt;
   const FactorId *factor = dim.factors.begin();
   int64_t left = rule.factors[*factor].size;
@@ -223,7 +216,7 @@ int64_t countWaysOfWholeGroups(const Graph &graph, TensorId start, unsigned star
       if (straddle && user.rule->isReshape && !spreads(graph, user, dim, split, *straddle))
         ways = ways / straddle->axis.size * std::gcd(straddle->left, straddle->axis.size);
       for (auto [result, rule] : llvm::zip_equal(user.results, user.rule->results))
-        if (std::optional<unsigned> kept = findDim(rule, dim.factors.front());
+        if (std::optional<unsigned> kept = rule.findDim(dim.factors.front());
             kept && dim.factors.size() == 1)
           reached.insert({result, *kept});
     }

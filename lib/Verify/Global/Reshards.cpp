@@ -1,6 +1,7 @@
 // A reshard that costs far more than it would with another layout in an annotation nearby.
 
 #include "Analysis/Moves.h"
+#include "Dialect/Collectives.h"
 #include "Verify/Global/Checker.h"
 
 using namespace mlir;
@@ -42,8 +43,9 @@ static void reportSaving(Checker &checker, const Saving &saving) {
   SmallVector<std::string> edits;
   for (auto [id, layout] : saving.annotations) {
     std::string name = describeAnnotation(checker, id);
-    edits.push_back(checker.say.edit(id, checker.devices.getAttr(*layout)) + " on " + name);
-    finding->withEdit(checker.say.editData(id, checker.devices.getAttr(*layout)));
+    edits.push_back(checker.say.edit(id, getLayoutAttr(checker.devices.op, *layout)) + " on " +
+                    name);
+    finding->withEdit(checker.say.editData(id, getLayoutAttr(checker.devices.op, *layout)));
     if (edits.size() <= kMaxNamed)
       finding->note(checker.graph.getAnnotationLocation(id),
                     name + " has the layout " +

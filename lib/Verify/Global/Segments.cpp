@@ -20,10 +20,6 @@ struct Parting {
   SmallVector<int64_t> segments;
 };
 
-double countElements(ArrayRef<int64_t> shape) {
-  return Layout(shape.size()).getLocalElements(shape);
-}
-
 /// Whether the op takes some of the positions of dimension `dim`, and all of the others.
 bool slices(const Node &node, Use use, unsigned dim) {
   const TensorRule &operand = node.rule->operands[use.operand];
@@ -46,12 +42,12 @@ std::optional<Parting> findParting(const Graph &graph, TensorId tensor, unsigned
     if (!slices(node, use, dim))
       continue;
     for (TensorId result : node.results)
-      taken += countElements(graph.getShape(result));
+      taken += countWholeElements(graph.getShape(result));
     if (!parting)
       parting = {use.node, tensor, dim,
                  llvm::to_vector(node.rule->operands[use.operand].dims[dim].segments)};
   }
-  if (!parting || llvm::is_contained(shape, kDynamicSize) || taken != countElements(shape))
+  if (!parting || llvm::is_contained(shape, kDynamicSize) || taken != countWholeElements(shape))
     return std::nullopt;
   if (parting->segments.empty())
     parting->segments.assign(shape[dim], 1);

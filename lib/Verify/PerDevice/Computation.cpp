@@ -1,6 +1,6 @@
 #include "Verify/PerDevice/Computation.h"
 
-#include "Rules/Constants.h"
+#include "Rules/Arithmetic.h"
 
 #include "mlir/IR/TypeUtilities.h"
 
@@ -25,11 +25,6 @@ std::optional<FactorRule> getUsableRule(Operation *op) {
         return std::nullopt;
   }
   return rule;
-}
-
-static bool hasFactor(const TensorRule &tensor, FactorId factor) {
-  return llvm::any_of(tensor.dims,
-                      [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); });
 }
 
 static bool needsWhole(const FactorRule &rule, const DimRule &dim) {
@@ -64,7 +59,7 @@ bool Computation::isAccumulator(unsigned operand) const {
          llvm::any_of(llvm::enumerate(rule.factors), [&](auto factor) {
            return factor.value().kind == FactorKind::Reduced &&
                   llvm::any_of(rule.operands, [&](const TensorRule &tensor) {
-                    return hasFactor(tensor, factor.index());
+                    return tensor.hasFactor(factor.index());
                   });
          });
 }
@@ -127,15 +122,12 @@ const Event *Computation::recordReduction(FactorId factor, const TensorRule &res
     return tensor.access == Access::Read && !tensor.dims.empty();
   };
   const TensorRule *input = llvm::find_if(rule.operands, [&](const TensorRule &tensor) {
-    return isInput(tensor) && hasFactor(tensor, factor);
+    return isInput(tensor) && tensor.hasFactor(factor);
   });
   if (input == rule.operands.end())
     return context.record(event);
-  auto isReduced = [&](FactorId id) { return !hasFactor(result, id); };
-  event.index =
-      llvm::find_if(input->dims,
-                    [&](const DimRule &dim) { return llvm::is_contained(dim.factors, factor); }) -
-      input->dims.begin();
+  auto isReduced = [&](FactorId id) { return !result.hasFactor(id); };
+  event.index = *input->findDim(factor);
   event.isOverBatch = kind == Arithmetic::Scatter || result.dims.empty() ||
                       llvm::none_of(input->dims.back().factors, isReduced);
   // A gradient may be written as a product with the transposed batch.
@@ -153,7 +145,7 @@ const Event *Computation::recordReduction(FactorId factor, const TensorRule &res
 void Computation::reduceAlongAxis(AxisState &held, const TensorRule &result, DimMask distinct) {
   const AxisState given = held;
   for (auto [id, factor] : llvm::enumerate(rule.factors)) {
-    if (factor.kind != FactorKind::Reduced || hasFactor(result, id) || kind == Arithmetic::Gather)
+    if (factor.kind != FactorKind::Reduced || result.hasFactor(id) || kind == Arithmetic::Gather)
       continue;
     held.combiners &= maskOf(factor.combiner);
     if (held.kind == Held::Whole && !(distinct & dimBit(id)))
@@ -167,7 +159,7 @@ void Computation::reduceAlongAxis(AxisState &held, const TensorRule &result, Dim
   held.places.clear();
   for (Place place : given.places) {
     const Factor &factor = rule.factors[place.dim];
-    if (factor.kind == FactorKind::Reduced && !hasFactor(result, place.dim)) {
+    if (factor.kind == FactorKind::Reduced && !result.hasFactor(place.dim)) {
       held.combiners |= maskOf(factor.combiner);
       held.origin = recordReduction(place.dim, result);
       held.isPlainSum = factor.combiner == Combiner::Sum;
@@ -210,7 +202,7 @@ State Computation::toResult(State state, unsigned index, const State *accumulato
     // Indices that count a device's own rows leave the table split as they are.
     if (kind == Arithmetic::Scatter && wasSplit && held.isOnlyPending() && !context.isLowering)
       for (auto [dim, own] : llvm::enumerate(result.dims))
-        if (!own.factors.empty() && !hasFactor(rule.operands.back(), own.factors.front()))
+        if (!own.factors.empty() && !rule.operands.back().hasFactor(own.factors.front()))
           held.addPlace({static_cast<unsigned>(dim), 0});
   }
   if (result.dims.size() < rule.factors.size()) {

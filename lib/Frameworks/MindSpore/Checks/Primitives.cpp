@@ -97,8 +97,7 @@ private:
              suggestReplacement());
     };
     for (auto [index, operand] : llvm::drop_begin(llvm::enumerate(rule.operands)))
-      if (llvm::any_of(operand.dims,
-                       [&](const DimRule &dim) { return llvm::is_contained(dim.factors, *batch); }))
+      if (operand.hasFactor(*batch))
         return fail(" and leaves input " + Twine(index) +
                     " whole, so their shapes no longer match");
     ArrayRef<FactorId> leading = rule.results[0].dims[0].factors;
