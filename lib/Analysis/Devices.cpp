@@ -17,10 +17,19 @@ static int64_t countNeededDevices(const Graph &graph) {
     stages = std::max(stages, node.stage.value_or(0) + 1);
     if (auto matrix = dyn_cast_if_present<MatrixStrategyAttr>(node.annotation))
       require(matrix.getMatrix().getNumDevices());
-    if (auto strategy = dyn_cast_if_present<StrategyAttr>(node.annotation))
-      for (const std::optional<Strategy::Counts> &counts : strategy.getValue().inputs)
-        if (counts)
-          require(multiplyCounts(*counts));
+    auto strategy = dyn_cast_if_present<StrategyAttr>(node.annotation);
+    if (!strategy)
+      continue;
+    // A matmul needs devices for its rows times its columns, which are in different inputs.
+    FactorCounts counts(node.rule->factors.size(), 1);
+    for (auto [tensor, tuple] : llvm::zip(node.rule->strategyTensors, strategy.getValue().inputs)) {
+      Strategy::Counts written = tuple.value_or(Strategy::Counts());
+      require(multiplyCounts(written));
+      for (auto [dim, count] : llvm::zip(node.rule->getTensor(tensor).dims, written))
+        if (!dim.factors.empty())
+          counts[dim.factors.front()] = std::max(counts[dim.factors.front()], count);
+    }
+    require(multiplyCounts(counts));
   }
   return perStage * stages;
 }

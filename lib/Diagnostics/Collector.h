@@ -46,6 +46,8 @@ protected:
     return isNew ? &entries[index].report : nullptr;
   }
 
+  bool hasCause(llvm::StringRef cause) const { return byCause.contains(cause); }
+
 private:
   std::deque<Entry> entries;
   llvm::StringMap<size_t> byCause;

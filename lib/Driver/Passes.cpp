@@ -106,22 +106,16 @@ struct ShardImportTorchPass : impl::ShardImportTorchPassBase<ShardImportTorchPas
 
 struct ShardPlanPass : ShardPass<impl::ShardPlanPassBase<ShardPlanPass>> {
   using ShardPass::ShardPass;
-  explicit ShardPlanPass(const Configuration &given) {
-    file = given.planFile;
-    target = given.target;
-    if (given.devices)
-      devices = *given.devices;
-    if (given.stages)
-      stages = *given.stages;
-  }
+
+  /// The command's flags, in place of the options. For those, 0 stands for no count.
+  std::optional<Configuration> given;
 
   LogicalResult runStep(ModuleAnalysis &analysis) override {
-    auto getCount = [](const Option<int64_t> &count) {
-      return count.hasValue() ? std::optional(count.getValue()) : std::nullopt;
-    };
+    auto getCount = [](int64_t count) { return count ? std::optional(count) : std::nullopt; };
+    Configuration own{file, target, getCount(devices), getCount(stages)};
     analysis.invalidate();
     ModuleOp module = getOperation();
-    if (succeeded(configureModule(module, {file, target, getCount(devices), getCount(stages)})))
+    if (succeeded(configureModule(module, given.value_or(own))))
       return success();
     // A fault of the plan must not hide the program's own.
     if (!module.getOps<MeshOp>().empty())
@@ -219,7 +213,9 @@ void addStepPasses(OpPassManager &pipeline, const Steps &steps) {
   bool wantsLowering =
       steps.lower || steps.checkLowering || steps.exportFormat == ExportFormat::StableHLO;
   bool lowers = wantsLowering && !steps.describes();
-  pipeline.addPass(std::make_unique<ShardPlanPass>(steps.configuration));
+  auto plan = std::make_unique<ShardPlanPass>();
+  plan->given = steps.configuration;
+  pipeline.addPass(std::move(plan));
   if (steps.fix)
     pipeline.addPass(createShardFixPass({.verifies = false}));
   else if (steps.fixBorders)

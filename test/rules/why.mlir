@@ -1,5 +1,6 @@
-// RUN: shard-opt %s --why=%(line+11) -o %t 2>&1 | FileCheck %s
+// RUN: shard-opt %s --why=%(line+12) -o %t 2>&1 | FileCheck %s
 // RUN: shard-opt %s --why=%%w -o %t 2>&1 | FileCheck %s --check-prefix=WEIGHT
+// RUN: sed 's/{shard.layout = \(.*\)tp, _/{shard.name = "fc", shard.layout = \1tp, _/' %s | shard-opt --why=%%w -o %t
 // RUN: not shard-opt %s --why=absent 2>&1 | FileCheck %s --check-prefix=ABSENT
 // RUN: env SHARDOPT_TRACE_SOLVER=1 shard-opt %s --verify -o %t 2>&1 | FileCheck %s --check-prefix=TRACE
 

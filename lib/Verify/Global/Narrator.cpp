@@ -104,9 +104,11 @@ Edit<Location> Narrator::editData(NodeId id, Attribute attribute) const {
   auto spell = [&](Attribute own) -> std::string {
     return !own ? "" : isOnOp && !call ? formatv("{0}", own) : annotation(id, own);
   };
+  std::string subject = node(id);
+  if (subject.starts_with('\''))
+    subject = subject.substr(1, subject.size() - 2);
   return {isLayout ? "layout" : "strategy", graph.getAnnotationLocation(id),
-          call ? call->receiver : StringRef(node(id)).trim('\'').str(), spell(at.annotation),
-          spell(attribute)};
+          call ? call->receiver : subject, spell(at.annotation), spell(attribute)};
 }
 
 std::string Narrator::effect(NodeId id, const Proposal &proposal) const {

@@ -62,21 +62,24 @@ public:
                                      [&](NodeId id) { return graph.isParameter(id); })) {}
 
   void check(const Parting &parting) {
-    for (Origin origin : findMajorOrigins(checker.program, parting.tensor, parting.dim)) {
+    Cuts batchAxes = findBatchAxes(checker.program, parting.tensor, parting.dim);
+    SmallVector<Origin> origins = findMajorOrigins(checker.program, parting.tensor, parting.dim);
+    DenseSet<NodeId> seen;
+    for (size_t next = 0; next < origins.size(); ++next) {
+      Origin origin = origins[next];
       const Split &split = getSplit(origin);
-      if (!isWeight(origin.node) || checker.cutAcrossGroups.contains(origin.node) ||
+      if (!seen.insert(origin.node).second || checker.cutAcrossGroups.contains(origin.node) ||
           !split.withinSegments(parting.segments).isWhole() ||
-          subtractAxes(split.getAxes(), findBatchAxes(checker.program, parting.tensor, parting.dim))
-              .empty())
+          subtractAxes(split.getAxes(), batchAxes).empty())
         continue;
-      int64_t ways = countWaysOfWholeGroups(graph, parting.tensor, parting.dim, split.getCount());
-      // Each segment may have to be split fewer ways than their sum.
-      for (int64_t each : llvm::reverse(listDivisors(ways)))
-        if (Attribute fix =
-                checker.finder.splitSegments(origin.node, origin.factor, parting.segments, each)) {
-          report(parting, origin, fix, each);
-          break;
-        }
+      // An annotation on the way that has the weight's fault does not hide it.
+      const Node &node = graph.node(origin.node);
+      for (auto [operand, rule] : llvm::zip_equal(node.operands, node.rule->operands))
+        for (auto [dim, own] : llvm::enumerate(rule.dims))
+          if (rule.access == Access::Read && isMajor(*node.rule, own, origin.factor))
+            origins.append(findMajorOrigins(checker.program, operand, dim));
+      if (isWeight(origin.node))
+        report(parting, origin, ArrayRef(origins).take_front(next));
     }
   }
 
@@ -90,7 +93,19 @@ private:
            (graph.isParameter(id) || !marksParameters);
   }
 
-  void report(const Parting &parting, Origin origin, Attribute fix, int64_t ways) {
+  void report(const Parting &parting, Origin origin, ArrayRef<Origin> onTheWay) {
+    auto split = [&](Origin at, int64_t ways) {
+      return checker.finder.splitSegments(at.node, at.factor, parting.segments, ways);
+    };
+    // Each segment may have to be split fewer ways than their sum.
+    int64_t ways =
+        countWaysOfWholeGroups(graph, parting.tensor, parting.dim, getSplit(origin).getCount());
+    SmallVector<int64_t> counts = listDivisors(ways);
+    llvm::erase_if(counts, [&](int64_t count) { return !split(origin, count); });
+    if (counts.empty())
+      return;
+    ways = counts.back();
+    Attribute fix = split(origin, ways);
     std::string text =
         formatv("is split {0} across the {1} segments of its dimension {2}, so no "
                 "device holds the same part of each",
@@ -98,6 +113,13 @@ private:
     checker.addRepair("undeclared-segments", origin.node, fix);
     Finding *finding =
         checker.reportAnnotation(origin.node, Severity::Warning, "undeclared-segments", text);
+    for (Origin other : onTheWay) {
+      if (Attribute alike = getSplit(other) == getSplit(origin) ? split(other, ways) : nullptr) {
+        checker.addRepair("undeclared-segments", other.node, alike);
+        if (finding)
+          finding->withEdit(checker.say.editData(other.node, alike));
+      }
+    }
     if (!finding)
       return;
     finding->note(graph.getLocation(parting.user), "the segments are taken apart here")

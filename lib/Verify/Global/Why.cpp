@@ -14,7 +14,8 @@ static bool isNamed(Checker &checker, TensorId id, StringRef value) {
   const Node &node = graph.node(graph.tensor(id).producer);
   if (node.isMark() || graph.getShape(id).empty())
     return false;
-  if (checker.say.tensor(id) == "'" + value.str() + "'")
+  auto named = dyn_cast<NameLoc>(graph.getLocation(graph.tensor(id).producer));
+  if (checker.say.tensor(id) == "'" + value.str() + "'" || (named && named.getName() == value))
     return true;
   SourcePosition at = getModelFrame(graph.getLocation(graph.tensor(id).producer));
   return StringRef(formatv("{0}:{1}", at.file, at.line).str())
