@@ -115,12 +115,7 @@ std::optional<SmallVector<int64_t, 4>> getIntegers(Attribute literal) {
 
 unsigned countTensors(Attribute argument) {
   auto tuple = dyn_cast<ArrayAttr>(argument);
-  if (!tuple)
-    return isa<UnitAttr>(argument);
-  unsigned count = 0;
-  for (Attribute element : tuple)
-    count += countTensors(element);
-  return count;
+  return tuple ? llvm::sum_of(llvm::map_range(tuple, countTensors)) : isa<UnitAttr>(argument);
 }
 
 } // namespace shardopt::ms

@@ -71,12 +71,10 @@ static void checkRedistributionGroups(Checker &checker) {
       std::vector<int64_t> ranks = findUnlinkedPart(axis, checker.devices);
       if (ranks.empty())
         continue;
-      checker.report(
-          use->node,
-          Finding::warning("unchecked", checker.graph.getLocation(use->node),
-                           formatv("the redistribution before {0} may need a group such as the "
-                                   "ranks {1}, which Ascend servers of 8 devices cannot form",
-                                   checker.say.node(use->node), joinNumbers(ranks))));
+      checker.warn(use->node, "unchecked",
+                   formatv("the redistribution before {0} may need a group such as the "
+                           "ranks {1}, which Ascend servers of 8 devices cannot form",
+                           checker.say.node(use->node), joinNumbers(ranks)));
       break;
     }
   }

@@ -28,7 +28,7 @@ public:
     }
     if (primitive.isOpaque)
       report(Warning, "unknown-op",
-             "has a body that the dump lacks, so only its layouts are checked", "");
+             "has a body that the dump lacks, so only its layouts are checked");
     if (primitive.handling != Handling::Distributed)
       return;
     if (primitive.layouts == Layouts::Unreliable &&
@@ -47,10 +47,15 @@ public:
   }
 
 private:
-  void report(Severity severity, StringRef ruleId, const Twine &text, const Twine &fix) {
+  void report(Severity severity, StringRef ruleId, const Twine &text, const Twine &fix = "") {
     Finding finding(severity, ruleId, checker.graph.getLocation(id),
                     checker.say.node(id) + " " + text);
     checker.report(id, finding.withFix(fix));
+  }
+
+  void reportMismatch(StringRef written, StringRef fix) {
+    report(Error, "strategy-mismatch",
+           "has the out_strategy " + written + ", which does not follow from its in_strategy", fix);
   }
 
   void reportStrategyOnReshape() {
@@ -190,10 +195,7 @@ private:
     std::string fix = "out_strategy=" + allowed.front().toPython();
     if (allowed.size() > 1)
       fix += " for an all-reduce, or " + allowed.back().toPython() + " for a reduce-scatter";
-    report(Error, "strategy-mismatch",
-           "has the out_strategy " + written.getValue().toPython() +
-               ", which does not follow from its in_strategy",
-           fix);
+    reportMismatch(written.getValue().toPython(), fix);
   }
 
   /// The axes that the inputs' layouts give a factor.
@@ -235,8 +237,7 @@ private:
       return;
     if (primitive.resultLayout == Unknown)
       return report(Warning, "unchecked",
-                    "has a Layout for its result that is not checked against those of its inputs",
-                    "");
+                    "has a Layout for its result that is not checked against those of its inputs");
     auto spell = [&](const LayoutSpec &spec) {
       return checker.say.annotation(
           id, MatrixStrategyAttr::get(node.op->getContext(), matrix, InputLayouts{{spec}}));
@@ -260,10 +261,7 @@ private:
       else
         fix += " for an all-reduce, or " + spell(scattered) + " for a reduce-scatter";
     }
-    report(Error, "strategy-mismatch",
-           "has the out_strategy " + checker.say.annotation(id, written) +
-               ", which does not follow from its in_strategy",
-           fix);
+    reportMismatch(checker.say.annotation(id, written), fix);
   }
 
   Checker &checker;

@@ -194,7 +194,7 @@ private:
     if (!text.ends_with("{") || open == StringRef::npos || close == StringRef::npos || close < open)
       return reject("expected a subgraph's name and parameters");
     graph.name = trimSpace(text.take_front(open).split(" parent:").first);
-    splitList(text.slice(open + 1, close), graph.parameters);
+    graph.parameters = splitList(text.slice(open + 1, close));
     for (StringRef &parameter : graph.parameters)
       if (!parameter.consume_front("%"))
         return reject("expected '%' before parameter '" + parameter + "'");
@@ -291,7 +291,8 @@ size_t findBracketEnd(StringRef text) {
   return last == StringRef::npos ? last : last + 1;
 }
 
-void splitList(StringRef text, SmallVectorImpl<StringRef> &items) {
+SmallVector<StringRef, 16> splitList(StringRef text) {
+  SmallVector<StringRef, 16> items;
   size_t begin = 0;
   scanBrackets(text, [&](size_t i, unsigned depth) {
     if (depth == 0 && text[i] == ',') {
@@ -302,6 +303,7 @@ void splitList(StringRef text, SmallVectorImpl<StringRef> &items) {
   });
   if (StringRef last = trimSpace(text.substr(begin)); !last.empty())
     items.push_back(last);
+  return items;
 }
 
 bool consumeBrackets(StringRef &text) {

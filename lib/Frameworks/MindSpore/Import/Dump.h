@@ -114,7 +114,7 @@ mlir::LogicalResult parseDump(StringRef text, Dump &dump, DumpError &error);
 size_t findBracketEnd(StringRef text);
 
 /// Splits `a, (b, c), d` at its outer commas. The brackets must balance.
-void splitList(StringRef text, llvm::SmallVectorImpl<StringRef> &items);
+llvm::SmallVector<StringRef, 16> splitList(StringRef text);
 
 /// Removes the brackets around `text`, if it has any.
 bool consumeBrackets(StringRef &text);

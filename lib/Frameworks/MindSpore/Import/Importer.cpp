@@ -48,7 +48,7 @@ LogicalResult splitCall(StringRef text, StringRef &callee, SmallVectorImpl<Strin
   }
   if (!text.starts_with("(") || length == StringRef::npos)
     return failure();
-  splitList(text.slice(1, length - 1), operands);
+  operands = splitList(text.slice(1, length - 1));
   attributes = text.drop_front(length);
   return success();
 }
@@ -239,10 +239,8 @@ const Item *Importer::evaluateOperand(Frame &frame, StringRef text, size_t posit
   }
   if ((text.contains('@') || text.contains("Tensor(")) && !text.starts_with("{") &&
       consumeBrackets(text)) {
-    SmallVector<StringRef> texts;
-    splitList(text, texts);
     SmallVector<const Item *> parts;
-    for (StringRef part : texts)
+    for (StringRef part : splitList(text))
       if (!parts.emplace_back(evaluateOperand(frame, part, StringRef::npos)))
         return nullptr;
     return arena.make(Item::Tuple, parts);

@@ -15,12 +15,6 @@ using namespace mlir;
 namespace shardopt::ms {
 namespace {
 
-SmallVector<StringRef> split(StringRef text) {
-  SmallVector<StringRef> items;
-  splitList(text, items);
-  return items;
-}
-
 /// The text between the brackets of `Name(...)` or `Name[...]`.
 std::optional<StringRef> unwrap(StringRef text, StringRef name) {
   if (text.consume_front(name) && consumeBrackets(text))
@@ -72,7 +66,7 @@ Type Spellings::getType(StringRef text) {
   if (!text.starts_with("<") || !text.contains('>'))
     return error.reject(text, "expected a type, but found " + excerpt(text));
   // A parameter's line goes on after its type.
-  SmallVector<StringRef> fields = split(text.drop_front());
+  SmallVector<StringRef, 16> fields = splitList(text.drop_front());
   fields.resize(2);
   return types[text] = parseType(fields[0], fields[1].split('>').first);
 }
@@ -90,14 +84,14 @@ Type Spellings::getResultType(const DumpNode &node) {
 
 Type Spellings::getOperandType(const DumpNode &node, size_t index) {
   StringRef inputs = node.types.drop_front(node.types.empty() ? 0 : 1);
-  for (StringRef field : split(inputs))
+  for (StringRef field : splitList(inputs))
     if (field.starts_with("<") && index-- == 0)
       return getType(StringRef(field.data(), inputs.end() - field.data()));
   return error.reject(node.types, "expected a type for each operand");
 }
 
 Type Spellings::getConstantType(StringRef text) {
-  SmallVector<StringRef> fields = split(unwrap(text, "Tensor").value_or(""));
+  SmallVector<StringRef, 16> fields = splitList(unwrap(text, "Tensor").value_or(""));
   fields.resize(2);
   std::optional<StringRef> shape = unwrap(fields[0], "shape=");
   if (!shape || !fields[1].consume_front("dtype="))
@@ -125,9 +119,9 @@ Type Spellings::parseType(StringRef kind, StringRef shape) {
 }
 
 Type Spellings::parseTupleType(StringRef kinds, StringRef shapeList) {
-  SmallVector<StringRef> shapes = split(shapeList);
+  SmallVector<StringRef, 16> shapes = splitList(shapeList);
   SmallVector<Type> elements;
-  for (StringRef kind : split(kinds)) {
+  for (StringRef kind : splitList(kinds)) {
     size_t count = 1;
     if (auto [once, times] = kind.rsplit('*'); !times.getAsInteger(10, count))
       kind = once;
@@ -150,7 +144,7 @@ Type Spellings::parseTensorType(StringRef element, StringRef dimensions) {
     return UnrankedTensorType::get(elementType);
   SmallVector<int64_t> shape;
   int64_t bits = 128; // the widest element
-  for (StringRef dimension : split(dimensions)) {
+  for (StringRef dimension : splitList(dimensions)) {
     int64_t size = 0;
     if (dimension.getAsInteger(10, size) || size < -1)
       return error.reject(dimension.empty() ? element : dimension,
@@ -180,7 +174,7 @@ Attribute Spellings::parseLiteral(StringRef text) {
     if (text.starts_with("{"))
       return parseDictionary(inner);
     SmallVector<Attribute> elements;
-    for (StringRef element : split(inner))
+    for (StringRef element : splitList(inner))
       if (!elements.emplace_back(getLiteral(element)))
         return nullptr;
     return builder.getArrayAttr(elements);
@@ -208,7 +202,7 @@ Attribute Spellings::parseLiteral(StringRef text) {
 
 Attribute Spellings::parseDictionary(StringRef entries) {
   NamedAttrList dictionary;
-  for (StringRef entry : split(entries)) {
+  for (StringRef entry : splitList(entries)) {
     auto [key, text] = entry.split(':');
     Attribute value = getLiteral(text.trim());
     if (!value)
@@ -245,7 +239,7 @@ DictionaryAttr Spellings::getAttributes(StringRef text) {
 }
 
 LogicalResult Spellings::parseAttributes(StringRef entries, NamedAttrList &attributes) {
-  for (StringRef entry : split(entries)) {
+  for (StringRef entry : splitList(entries)) {
     auto [key, text] = entry.split(':');
     key = key.rtrim();
     text = text.ltrim();
@@ -342,8 +336,7 @@ std::string getCellPath(StringRef scope, bool keepNetwork) {
 }
 
 StringRef getVariableName(StringRef name) {
-  if (size_t dollar = name.rfind('$'); dollar != StringRef::npos)
-    name = name.drop_front(dollar + 1);
+  name = name.substr(name.rfind('$') + 1);
   name.consume_front("\xD1\x84"); // marks a variable that control flow merges
   if (name.empty() || llvm::isDigit(name[0]) || name.contains("CNode"))
     return {};
@@ -364,7 +357,7 @@ SmallVector<int64_t> getDivisors(const DumpNode &node) {
   SmallVector<int64_t> divisors;
   StringRef inputs = node.symbols.split(" -> ").first.trim();
   consumeBrackets(inputs);
-  for (StringRef input : split(inputs)) {
+  for (StringRef input : splitList(inputs)) {
     if (!input.consume_front("S:"))
       continue;
     while (input.contains('<')) {

@@ -2,7 +2,6 @@
 
 #include "Frameworks/MindSpore/Rules/Builder.h"
 
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;

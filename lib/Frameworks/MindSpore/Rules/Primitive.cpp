@@ -3,7 +3,6 @@
 #include "Frameworks/MindSpore/Rules/Builder.h"
 
 #include "Frameworks/MindSpore/Dialect.h"
-#include "Rules/RuleTable.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -59,9 +58,7 @@ TensorIndex PrimitiveBuilder::input(unsigned position) const {
   if (auto arguments = op->getAttrOfType<ArrayAttr>(kArguments)) {
     if (position >= arguments.size() || countTensors(arguments[position]) == 0)
       return kAbsent;
-    index = 0;
-    for (Attribute earlier : arguments.getValue().take_front(position))
-      index += countTensors(earlier);
+    index = llvm::sum_of(llvm::map_range(arguments.getValue().take_front(position), countTensors));
   }
   return index < rule.operands.size() ? static_cast<TensorIndex>(index) : kAbsent;
 }

@@ -10,15 +10,11 @@ static constexpr StringLiteral kSliced = "it takes only a part of it";
 
 static void describeReshape(PrimitiveBuilder &b) {
   b.require(b.numInputs() > 0);
-  auto countElements = [&](TensorIndex tensor) -> std::optional<int64_t> {
-    ArrayRef<int64_t> shape = b.rule.getTensor(tensor).shape;
-    return llvm::is_contained(shape, kDynamicSize) ? std::nullopt
-                                                   : std::optional(llvm::product_of(shape));
-  };
   if (!b.fits)
     return;
-  std::optional<int64_t> from = countElements(0), to = countElements(b.result());
-  b.require(!from || !to || from == to);
+  ArrayRef<int64_t> from = b.rule.operands[0].shape, to = b.rule.results[0].shape;
+  b.require(llvm::is_contained(from, kDynamicSize) || llvm::is_contained(to, kDynamicSize) ||
+            llvm::product_of(from) == llvm::product_of(to));
   if (b.fits)
     b.rule = FactorRule::reshape(b.op);
 }
