@@ -4,10 +4,8 @@
 #include "Diagnostics/SourceFrames.h"
 #include "Frameworks/MindSpore/Dialect.h"
 #include "Frameworks/MindSpore/Target.h"
-#include "Frameworks/StableHLO/Import/Import.h"
-#include "Frameworks/StableHLO/OpaqueDialects.h"
 #include "Frameworks/StableHLO/Rules/RuleBuilder.h"
-#include "Frameworks/StableHLO/Target.h"
+#include "Frameworks/StableHLO/StableHLO.h"
 #include "Frameworks/Torch/TMTensor.h"
 
 #include <mutex>
@@ -40,13 +38,13 @@ void registerFrameworks(DialectRegistry &registry) {
 
 LogicalResult prepareToParse(StringRef contents, bool isText, MLIRContext *context,
                              function_ref<Location(size_t)> locate) {
-  if (std::optional<size_t> pretty = isText ? findPrettyStableHLO(contents) : std::nullopt)
+  if (std::optional<size_t> pretty = isText ? hlo::findPrettyStableHLO(contents) : std::nullopt)
     return Finding::error("bad-input", locate(*pretty),
                           "this StableHLO is in pretty form, and only the generic form can be "
                           "read; convert it with: python -m shardopt.jax FILE > generic.mlir")
         .withEdit({"form", locate(*pretty), "StableHLO", "pretty", "generic"})
         .emit();
-  if (mentionsStableHLO(contents, isText)) {
+  if (hlo::mentionsStableHLO(contents, isText)) {
     context->allowUnregisteredDialects();
     hlo::loadOpaqueDialects(context);
   }
@@ -55,7 +53,7 @@ LogicalResult prepareToParse(StringRef contents, bool isText, MLIRContext *conte
 
 LogicalResult importAnnotations(ModuleOp module) {
   expandTorchOps(module);
-  return importStableHLO(module);
+  return hlo::importStableHLO(module);
 }
 
 } // namespace shardopt

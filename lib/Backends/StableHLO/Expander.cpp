@@ -1,4 +1,4 @@
-#include "Backends/StableHLO/Expander.h"
+#include "Backends/StableHLO/Export.h"
 
 #include "Dialect/Collectives.h"
 #include "Dialect/IndexArithmetic.h"

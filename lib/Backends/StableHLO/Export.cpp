@@ -1,6 +1,5 @@
 #include "Backends/StableHLO/Export.h"
 
-#include "Backends/StableHLO/Expander.h"
 #include "Diagnostics/Finding.h"
 #include "Dialect/Collectives.h"
 #include "Frameworks/StableHLO/Builder.h"

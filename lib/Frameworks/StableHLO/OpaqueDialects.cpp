@@ -1,4 +1,4 @@
-#include "Frameworks/StableHLO/OpaqueDialects.h"
+#include "Frameworks/StableHLO/StableHLO.h"
 
 #include "mlir/IR/BuiltinAttributes.h"
 #include "mlir/IR/BuiltinTypes.h"

@@ -1,6 +1,6 @@
 // XLA as a target, and JAX's ways of writing and tracing a program for it.
 
-#include "Frameworks/StableHLO/Target.h"
+#include "Frameworks/StableHLO/StableHLO.h"
 
 #include "Frameworks/StableHLO/Attributes.h"
 #include "Rules/Arithmetic.h"

@@ -1,4 +1,4 @@
-#include "Verify/PerDevice/Combination.h"
+#include "Verify/PerDevice/Combine.h"
 
 #include <cmath>
 
@@ -26,13 +26,12 @@ Combination::Combination(Context &context, const Formula &formula, ArrayRef<cons
   for (auto [index, state] : llvm::enumerate(states))
     if (!state->isUndefined)
       inputs.push_back({state, uint64_t{1} << std::min<size_t>(index, 63)});
-  bool scales = kind == Arithmetic::Multiply || (kind == Arithmetic::Divide && !isInteger());
-  for (unsigned operand : {0, 1})
-    if (std::optional<double> by = scales ? states[operand]->getConstant() : std::nullopt)
-      if (kind == Arithmetic::Multiply || operand == 1)
-        divisor = kind == Arithmetic::Multiply ? 1 / *by : *by;
-  if (kind == Arithmetic::Divide && isInteger())
+  if (kind == Arithmetic::Divide)
     divisor = states[1]->getConstant();
+  if (kind == Arithmetic::Multiply)
+    for (unsigned operand : {0, 1})
+      if (std::optional<double> by = states[operand]->getConstant())
+        divisor = 1 / *by;
 }
 
 State Combination::run() {

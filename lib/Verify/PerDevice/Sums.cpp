@@ -1,6 +1,6 @@
 // Where a sum may stay pending, and what counts a term too often or divides by the wrong count.
 
-#include "Verify/PerDevice/Combination.h"
+#include "Verify/PerDevice/Combine.h"
 
 #include "mlir/IR/TypeUtilities.h"
 

@@ -1,11 +1,6 @@
-#include "Frameworks/StableHLO/Import/Import.h"
+#include "Frameworks/StableHLO/StableHLO.h"
 
-#include "Diagnostics/Finding.h"
-#include "Frameworks/StableHLO/Attributes.h"
-#include "Frameworks/StableHLO/Import/Manual.h"
-#include "Frameworks/StableHLO/Import/Reductions.h"
-#include "Frameworks/StableHLO/Import/Unread.h"
-#include "shardopt/Dialect/Shard.h"
+#include "Frameworks/StableHLO/Import/Steps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/Verifier.h"
@@ -14,7 +9,7 @@ using namespace mlir;
 
 namespace shardopt {
 
-bool mentionsStableHLO(StringRef contents, bool isText) {
+bool hlo::mentionsStableHLO(StringRef contents, bool isText) {
   if (contents.contains("mhlo.sharding") || contents.contains(kSdySharding))
     return true;
   if (!isText)
@@ -23,7 +18,7 @@ bool mentionsStableHLO(StringRef contents, bool isText) {
          contents.contains("\"chlo.") || contents.contains("mhlo.num_");
 }
 
-std::optional<size_t> findPrettyStableHLO(StringRef text) {
+std::optional<size_t> hlo::findPrettyStableHLO(StringRef text) {
   for (StringRef line : llvm::split(text, '\n')) {
     StringRef op = line.ltrim();
     if (op.starts_with("%"))
@@ -425,6 +420,6 @@ private:
 
 } // namespace
 
-LogicalResult importStableHLO(ModuleOp module) { return Importer(module).run(); }
+LogicalResult hlo::importStableHLO(ModuleOp module) { return Importer(module).run(); }
 
 } // namespace shardopt

@@ -1,4 +1,4 @@
-#include "Frameworks/StableHLO/Import/Manual.h"
+#include "Frameworks/StableHLO/Import/Steps.h"
 
 #include "Dialect/Collectives.h"
 #include "Frameworks/StableHLO/Builder.h"

@@ -1,4 +1,4 @@
-#include "Frameworks/StableHLO/Import/Reductions.h"
+#include "Frameworks/StableHLO/Import/Steps.h"
 
 #include "Frameworks/StableHLO/Builder.h"
 

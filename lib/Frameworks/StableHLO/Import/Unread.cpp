@@ -1,6 +1,4 @@
-#include "Frameworks/StableHLO/Import/Unread.h"
-
-#include "Frameworks/StableHLO/Attributes.h"
+#include "Frameworks/StableHLO/Import/Steps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 

@@ -12,7 +12,7 @@ namespace shardopt::hlo {
 /// Operands without dimensions, such as the bounds of a clamp, apply to every element.
 static void describeElementwise(RuleBuilder &b) {
   const Dims &shape = b.rule.results[0].shape;
-  for (auto [dim, size] : llvm::enumerate(shape))
+  for (int64_t size : shape)
     b.rule.addParallel(size);
   for (TensorRule &tensor : llvm::concat<TensorRule>(
            MutableArrayRef(b.rule.operands).take_front(b.op->getNumOperands()), b.rule.results))

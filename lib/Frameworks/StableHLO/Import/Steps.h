@@ -1,14 +1,28 @@
-#ifndef SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H
-#define SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H
+#ifndef SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_STEPS_H
+#define SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_STEPS_H
 
-// JAX's shard_map, and the collectives in its body.
+// The steps of the import that have files of their own.
 
+#include "Diagnostics/Finding.h"
 #include "Frameworks/StableHLO/Attributes.h"
 #include "shardopt/Dialect/Shard.h"
 
 #include "llvm/ADT/StringMap.h"
 
 namespace shardopt {
+
+inline constexpr llvm::StringLiteral kSdySharding = "sdy.sharding";
+
+/// Reports each sharding that the import would lose, for its notation or its place. Without a mesh
+/// nothing is split, so GSPMD's `{replicated}` holds.
+void reportUnreadShardings(mlir::ModuleOp module, bool hasMesh, FindingList &findings);
+
+/// No collective applies the body of a reduction such as an argmax, so its operands would have to
+/// be gathered. This makes it reduce blocks first, which devices can do each on its own, so that
+/// only a value for each block is gathered. It leaves any other `stablehlo.reduce` as it is.
+void reduceByBlocks(mlir::Operation *reduce, int64_t numDevices);
+
+// JAX's shard_map, and the collectives in its body.
 
 inline constexpr llvm::StringLiteral kManualComputation = "sdy.manual_computation";
 
@@ -36,4 +50,4 @@ bool importPerDeviceOp(mlir::Operation *op, MeshOp mesh,
 
 } // namespace shardopt
 
-#endif // SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_MANUAL_H
+#endif // SHARDOPT_FRAMEWORKS_STABLEHLO_IMPORT_STEPS_H
