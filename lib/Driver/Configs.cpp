@@ -5,7 +5,6 @@
 #include "Frameworks/MindSpore/Import/Import.h"
 #include "Frameworks/MindSpore/Log/Log.h"
 #include "Models/Check.h"
-#include "Models/Graph.h"
 #include "Models/Readers/Readers.h"
 #include "Search/Search.h"
 #include "Support/Wording.h"

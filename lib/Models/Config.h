@@ -69,7 +69,9 @@ struct Degrees {
   }
   /// Forward passes in one step.
   int64_t countPasses() const { return pipeline > 1 ? microBatches : accumulationSteps; }
-  int64_t getGlobalBatch() const { return batch * batchInterleave * data * countPasses(); }
+  /// Sequences in one forward pass of one data-parallel rank.
+  int64_t getPassBatch() const { return batch * batchInterleave; }
+  int64_t getGlobalBatch() const { return getPassBatch() * data * countPasses(); }
 };
 
 inline constexpr std::pair<llvm::StringLiteral, Table Degrees::*> kRecomputeTables[] = {
@@ -151,6 +153,7 @@ struct Config {
   /// Known keys whose effect neither the graph nor the estimates have.
   std::vector<std::string> unmodelled;
 
+  bool isTraining() const { return task == Task::Train; }
   bool splitsVocabulary(const Degrees &chosen) const;
   int64_t countStagedLayers() const { return model.layers + extraStagedLayers; }
   /// The layers in each chunk, in the order in which they run. Chunk `c` is on stage `c mod

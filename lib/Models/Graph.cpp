@@ -2,8 +2,6 @@
 // moves no data and has no weight (rotary positions, masks, dropout), and it routes tokens to
 // experts in turn, as a perfectly balanced router would.
 
-#include "Models/Graph.h"
-
 #include "Models/OpWriter.h"
 #include "Models/Weights.h"
 
@@ -405,7 +403,7 @@ private:
     if (degrees.pipeline > 1)
       pipeline = formatv(
           " attributes {{shard.pipeline = #shard.pipeline<@mesh, axis = pp, micro_batches = {0}>}",
-          config.task == Config::Task::Train ? degrees.microBatches : 1);
+          config.isTraining() ? degrees.microBatches : 1);
     return finishFunction("@main", loss, pipeline);
   }
 

@@ -4,6 +4,7 @@
 #include "Support/Divisors.h"
 
 #include "llvm/ADT/DenseSet.h"
+#include "llvm/ADT/SmallVectorExtras.h"
 #include "llvm/Support/Format.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/Regex.h"
@@ -74,9 +75,7 @@ void checkQuantizedPlan(const Config &config, const Plan &plan, MessageLog &log)
       continue;
     SmallVector<LayoutFault> faults;
     Layout layout = resolveLayout(assignment.layout->layout, *plan.mesh, weight.shape, faults);
-    SmallVector<int64_t> counts;
-    for (const auto &split : layout.getSplits())
-      counts.push_back(split.getCount());
+    auto counts = map_to_vector(layout.getSplits(), std::mem_fn(&Split::getCount));
     std::optional<Message> message = findCutBlock(config, weight, counts);
     if (message && reported.insert(static_cast<unsigned>(weight.part)).second)
       log.add(*message).notes.push_back({assignment.layout->position, "the plan splits it here"});

@@ -292,7 +292,7 @@ std::optional<Plan> makeCheckpointPlan(const Config &config, MessageLog &log) {
   auto add = [&](const Weight &weight, int64_t stage) {
     PlanEntry entry{NamePattern(weight.name), config.find(weight.setting).position,
                     getLayout(config, weight)};
-    if (degrees.shardsOptimizer && config.task == Config::Task::Train)
+    if (degrees.shardsOptimizer && config.isTraining())
       shardForOptimizer(config, weight, *plan.mesh, entry.layout);
     plan.parameters.push_back(std::move(entry));
     place(weight, stage);

@@ -1,7 +1,8 @@
 #ifndef SHARDOPT_MODELS_WEIGHTS_H
 #define SHARDOPT_MODELS_WEIGHTS_H
 
-// The parameters of a config's model, with the names, shapes and layouts that its code gives them.
+// The parameters of a config's model, with the names, shapes and layouts that its code gives them,
+// and the plan and the graph that follow from them.
 
 #include "Models/Config.h"
 #include "Plan/Plan.h"
@@ -45,6 +46,11 @@ LayoutSpec getLayout(const Config &config, const Weight &weight);
 /// The layout of the checkpoints that a checked config's job saves, or nothing after logging why
 /// not.
 std::optional<Plan> makeCheckpointPlan(const Config &config, MessageLog &log);
+
+/// The forward pass and the loss of a config's model on `batch` sequences, as MLIR text whose
+/// locations are the config's lines. It has the config's mesh, layouts and stages; for a
+/// config without degrees it has only names, for a plan to go by.
+std::string writeGraph(const Config &config, int64_t batch);
 
 } // namespace shardopt::models
 

@@ -26,14 +26,13 @@ static std::string describeRecompute(const Config &config, const Degrees &degree
 static void writeRow(raw_ostream &out, const Config &config, StringRef label,
                      const Choice &choice) {
   const Degrees &degrees = choice.degrees;
-  out << formatv(
-      "{0,5} {1,4} {2,3} {3,3} {4,3} {5,3} {6,6} {7,11} {8,9} {9,5} {10,10} {11,9:f2} s "
-      "{12,4:P0}\n",
-      label, degrees.data, degrees.tensor, degrees.pipeline, degrees.context, degrees.expert,
-      degrees.getChunks(),
-      formatv("{0} x {1}", degrees.countPasses(), degrees.batch * degrees.batchInterleave).str(),
-      describeRecompute(config, degrees), degrees.shardsOptimizer ? "yes" : "no",
-      formatBytes(choice.estimate.getMemory()), choice.getSeconds(), choice.utilisation);
+  out << formatv("{0,5} {1,4} {2,3} {3,3} {4,3} {5,3} {6,6} {7,11} {8,9} {9,5} {10,10} {11,9:f2} s "
+                 "{12,4:P0}\n",
+                 label, degrees.data, degrees.tensor, degrees.pipeline, degrees.context,
+                 degrees.expert, degrees.getChunks(),
+                 formatv("{0} x {1}", degrees.countPasses(), degrees.getPassBatch()).str(),
+                 describeRecompute(config, degrees), degrees.shardsOptimizer ? "yes" : "no",
+                 formatBytes(choice.estimate.getMemory()), choice.getSeconds(), choice.utilisation);
 }
 
 static void writeUses(raw_ostream &out, StringRef label, const Choice &choice) {

@@ -174,7 +174,7 @@ std::optional<std::string> searchDegrees(Config config, const Cluster &cluster,
                                        kMostDevices, kMostSequences));
   if (!config.model.hasSizes)
     return refuse("unsupported", "a search needs the sizes of a decoder-only transformer");
-  if (config.task != Config::Task::Train)
+  if (!config.isTraining())
     return refuse("unsupported", "a search is for training");
   if (!config.hasDegrees && !(options.devices && options.globalBatch))
     return refuse("bad-input", "this config names no device count and no batch",

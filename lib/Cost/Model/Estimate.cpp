@@ -93,20 +93,20 @@ double Estimator::countStepWork(const Degrees &degrees) const {
   return 3 * work * real(degrees.getGlobalBatch()) * real(model.sequence);
 }
 
-/// Ranks run through pp, dp, cp and mp, the last fastest.
-static DeviceGroup locate(const Cluster &cluster, const Degrees &degrees, int64_t size,
-                          int64_t stride) {
-  if (size == 1)
-    return {};
-  return cluster.locateGroup(Cut{size, static_cast<int32_t>(stride), 0}, degrees.countDevices());
+/// Among `size` ranks that are `stride` apart. Ranks run through pp, dp, cp and mp, the last
+/// fastest.
+static double timeCollective(const Cluster &cluster, const Degrees &degrees, Collective kind,
+                             int64_t size, int64_t stride, double bytes) {
+  Cut cut{size, static_cast<int32_t>(stride), 0};
+  return cluster.getCollectiveSeconds(
+      kind, size == 1 ? DeviceGroup() : cluster.locateGroup(cut, degrees.countDevices()), bytes);
 }
 
 Estimator::Piece Estimator::describeLayer(const Degrees &degrees, bool hasExperts) const {
   const Elements &elements = layers[hasExperts];
   double tensor = real(degrees.tensor), bytes = getBytes(model.computeType),
          hidden = real(model.hidden);
-  double tokens =
-      real(degrees.batch * degrees.batchInterleave * model.sequence) / real(degrees.context);
+  double tokens = real(degrees.getPassBatch() * model.sequence) / real(degrees.context);
   double residualShare = degrees.splitsSequence ? 1 / tensor : 1;
 
   // The counts of Korthikanti et al. (2022), section 4, with grouped heads, gates and experts.
@@ -147,35 +147,31 @@ Estimator::Piece Estimator::describeLayer(const Degrees &degrees, bool hasExpert
   double reduced =
       (sums + (hasExperts && !model.keepsExpertsWhole ? real(model.chosenExperts) - 1 : 0));
   piece.forward[Use::Tensor] = piece.backward[Use::Tensor] =
-      sums * cluster.getCollectiveSeconds(Collective::AllReduce,
-                                          locate(cluster, degrees, degrees.tensor, 1),
-                                          tokens * hidden * bytes * reduced / sums);
-  double gather = cluster.getCollectiveSeconds(
-      Collective::AllGather, locate(cluster, degrees, degrees.context, degrees.tensor),
-      tokens * keys * bytes / tensor);
+      sums * timeCollective(cluster, degrees, Collective::AllReduce, degrees.tensor, 1,
+                            tokens * hidden * bytes * reduced / sums);
+  double gather = timeCollective(cluster, degrees, Collective::AllGather, degrees.context,
+                                 degrees.tensor, tokens * keys * bytes / tensor);
   piece.forward[Use::Context] = gather;
   piece.backward[Use::Context] = 2 * gather;
   int64_t stride = model.keepsExpertsWhole ? 1 : degrees.tensor * degrees.context;
   if (hasExperts)
     piece.forward[Use::Expert] = piece.backward[Use::Expert] =
-        2 * cluster.getCollectiveSeconds(Collective::AllToAll,
-                                         locate(cluster, degrees, degrees.expert, stride),
-                                         tokens * routed * routedShare);
+        2 * timeCollective(cluster, degrees, Collective::AllToAll, degrees.expert, stride,
+                           tokens * routed * routedShare);
   return piece;
 }
 
 Estimator::Piece Estimator::describeTable(const Degrees &degrees, bool isHead) const {
-  double tokens =
-      real(degrees.batch * degrees.batchInterleave * model.sequence) / real(degrees.context);
+  double tokens = real(degrees.getPassBatch() * model.sequence) / real(degrees.context);
   bool isSplit = config.splitsVocabulary(degrees);
   double rows = real(model.vocabulary) / (isSplit ? real(degrees.tensor) : 1);
   Piece piece;
   if (!isHead || !model.isTied || degrees.pipeline > 1)
     piece.elements = (rows + (isHead ? 0 : real(model.positions))) * real(model.hidden);
   if (isSplit)
-    (isHead ? piece.backward : piece.forward)[Use::Tensor] = cluster.getCollectiveSeconds(
-        Collective::AllReduce, locate(cluster, degrees, degrees.tensor, 1),
-        tokens * real(model.hidden) * getBytes(model.computeType));
+    (isHead ? piece.backward : piece.forward)[Use::Tensor] =
+        timeCollective(cluster, degrees, Collective::AllReduce, degrees.tensor, 1,
+                       tokens * real(model.hidden) * getBytes(model.computeType));
   if (!isHead)
     return piece;
   // The loss is computed in 32 bits.
@@ -259,8 +255,8 @@ std::vector<Estimator::Stage> Estimator::describeStages(const Degrees &degrees) 
       stage.state += state.getTotal();
       stage.update += cluster.getComputeSeconds(0, state.getTotal() + state.optimizer);
       for (GradientExchange exchange : getGradientExchanges(training, elements * bytes, count))
-        stage.update += cluster.getCollectiveSeconds(
-            exchange.kind, locate(cluster, degrees, count, stride), exchange.operandBytes);
+        stage.update +=
+            timeCollective(cluster, degrees, exchange.kind, count, stride, exchange.operandBytes);
     }
   return stages;
 }
@@ -340,7 +336,7 @@ Estimate Estimator::estimate(const Degrees &degrees, bool simulates) {
     return result;
 
   // Each tensor-parallel rank sends its share of what crosses a border.
-  double sent = real(degrees.batch * degrees.batchInterleave * model.sequence * model.hidden) *
+  double sent = real(degrees.getPassBatch() * model.sequence * model.hidden) *
                 getBytes(model.computeType) / real(degrees.context * degrees.tensor);
   int64_t stageDevices = degrees.countDevices() / degrees.pipeline, chunks = degrees.getChunks();
   auto getTransfer = [&](int64_t from) {

@@ -65,7 +65,7 @@ Document::Section Document::parse(StringRef text, StringRef name) {
     log.error("bad-input", start, "a config may have at most " + formatBytes(kMaxConfigBytes));
     return {};
   }
-  File &file = files.emplace_back(File{name.str(), MemoryBuffer::getMemBufferCopy(text), {}});
+  File &file = files.emplace_back(File{name.str(), text.str(), {}});
   bool isJson = name.ends_with_insensitive(".json");
   for (auto [index, line] : enumerate(to_vector(split(isJson ? text : text.take_front(2), '\n'))))
     if (line.ltrim().starts_with("//")) {
@@ -74,7 +74,7 @@ Document::Section Document::parse(StringRef text, StringRef name) {
           .fix = "remove the comment";
       return {};
     }
-  std::optional<YamlNode> root = parseYaml(file.buffer->getBuffer(), name, log);
+  std::optional<YamlNode> root = parseYaml(file.text, name, log);
   // YAML takes more than JSON, such as a comma before a brace. Python adds only these numbers.
   if (root && isJson)
     if (Error error =
@@ -238,17 +238,14 @@ std::optional<bool> toFlag(const YamlNode &node) {
 bool Document::readCount(const Section &section, Names names, int64_t &value, int64_t least,
                          int64_t most) {
   Entry entry = read(section, names);
-  remember(names, itostr(value));
-  if (!entry)
-    return false;
-  std::optional<int64_t> number = toNumber(*entry.value);
-  if (!number || *number < least || *number > most) {
+  std::optional<int64_t> number = entry ? toNumber(*entry.value) : std::nullopt;
+  bool isValid = number && *number >= least && *number <= most;
+  if (isValid)
+    value = *number;
+  else if (entry)
     refuse(entry, formatv("a whole number from {0} to {1}", least, most));
-    return false;
-  }
-  value = *number;
   remember(names, itostr(value));
-  return true;
+  return isValid;
 }
 
 bool Document::readFlag(const Section &section, Names names, bool &value) {

@@ -8,7 +8,6 @@
 #include "Plan/Yaml.h"
 
 #include "llvm/ADT/DenseSet.h"
-#include "llvm/Support/MemoryBuffer.h"
 
 namespace shardopt::models {
 
@@ -105,8 +104,7 @@ public:
 
 private:
   struct File {
-    std::string name;
-    std::unique_ptr<llvm::MemoryBuffer> buffer;
+    std::string name, text;
     YamlNode root;
   };
 

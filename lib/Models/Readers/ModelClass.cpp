@@ -232,7 +232,7 @@ void ModelClass::checkNames(const Document::Section &arch, bool areRequired) {
       in.conflict("model_type", "when use_legacy is False, model_config needs a model_type", "");
     return;
   }
-  bool trains = in.config.task == Config::Task::Train;
+  bool trains = in.config.isTraining();
   if (isMcore &&
       (trains ? findTrainedClass(type).empty() : !row && !hasWord(kOtherMcoreTypes, type)))
     return in.conflict("model_type",

@@ -183,7 +183,6 @@ static std::string writeBlock(const Config &config, const Header &header, const 
 }
 
 BlockWriter MindFormers::startSearch(Config &config, MessageLog &log) const {
-
   if (mode != Mode::SemiAuto)
     log.error("unsupported", config.find("parallel_mode").position,
               "a search needs parallel_mode: 1");

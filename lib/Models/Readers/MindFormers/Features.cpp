@@ -20,7 +20,7 @@ struct FeatureReader {
     readAttention();
     if (!job.isMcore())
       return readLegacy();
-    if (config.task != Config::Task::Train)
+    if (!config.isTraining())
       return;
     checkLayers();
     if (model.experts > 1)
@@ -45,7 +45,7 @@ struct FeatureReader {
       }
       constexpr int64_t kCompressedMask = 2048;
       if (key != "use_ring_attention" && model.hasSizes && model.sequence < kCompressedMask &&
-          config.task == Config::Task::Train)
+          config.isTraining())
         in.conflict(key, key + " needs a sequence of at least " + Twine(kCompressedMask), "False");
     }
   }
@@ -59,7 +59,7 @@ struct FeatureReader {
       if (in.isOn(all, {"use_gmm"}))
         job.wholeSequenceUsers.emplace_back("use_gmm");
       else if (in.readText(moe, {"routing_policy"}) != "TopkRouterV2" &&
-               model.type == "LlamaConfig" && config.task == Config::Task::Train)
+               model.type == "LlamaConfig" && config.isTraining())
         in.conflict("routing_policy", "these experts need routing_policy: TopkRouterV2",
                     "TopkRouterV2");
     } else if (int64_t chosen = 1;

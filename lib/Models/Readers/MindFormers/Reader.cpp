@@ -3,7 +3,6 @@
 #include "Models/Readers/ModelClass.h"
 #include "Support/Quantity.h"
 
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/ADT/StringSwitch.h"
 #include "llvm/Support/FileSystem.h"
 #include "llvm/Support/Path.h"
@@ -140,8 +139,8 @@ struct ConfigReader {
             .Cases({"stand_alone", "manual_parallel"}, StandAlone)
             .Default(SemiAuto);
     config.dealsExpertsOverTensor = job.mode == StandAlone;
-    if (job.mode != SemiAuto && job.mode != StandAlone && job.isMcore() &&
-        config.task == Config::Task::Train && job.usesParallel)
+    if (job.mode != SemiAuto && job.mode != StandAlone && job.isMcore() && config.isTraining() &&
+        job.usesParallel)
       in.conflict("parallel_mode",
                   "when use_legacy is False, models are trained only semi-automatically", "1");
     if (in.isOn(section, {"auto_pipeline"}))
@@ -180,7 +179,7 @@ struct ConfigReader {
     Section section = in.enter(top, "parallel"), dataset = in.enter(top, "train_dataset");
     bool isFullBatch = in.isOn(section, {"full_batch"}, true);
     Document::Entry given = in.read(section, {"dataset_strategy"});
-    if (config.task != Config::Task::Train)
+    if (!config.isTraining())
       return;
     // The trainer follows a dataset_strategy even if full_batch is True.
     if (Table table; given && given.value->isList() && in.readTable(given, table)) {
@@ -226,8 +225,7 @@ struct ConfigReader {
 
   void readRecompute() {
     Section section = in.enter(top, "recompute_config");
-    if (in.isOn(section, {"recompute_slice_activation"}) && job.isMcore() &&
-        config.task == Config::Task::Train)
+    if (in.isOn(section, {"recompute_slice_activation"}) && job.isMcore() && config.isTraining())
       in.conflict("recompute_slice_activation",
                   "MindFormers 1.8 refuses recompute_slice_activation when use_legacy is False",
                   "False");

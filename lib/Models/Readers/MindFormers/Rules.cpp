@@ -50,7 +50,6 @@ struct RuleChecker {
     return [=](Degrees &fixed) { fixed.*member = value; };
   }
 
-  bool isTraining() const { return config.task == Config::Task::Train; }
   bool isMcore() const { return job.isMcore(); }
 
   /// The ranks over which attention splits heads besides the tensor-parallel ones.
@@ -127,7 +126,7 @@ struct RuleChecker {
     if (isMcore() ||
         (job.family == Family::PanGu && (!degrees.keepsEmbeddingWhole || degrees.pipeline > 1)))
       sizes.push_back("vocab_size");
-    if (degrees.splitsSequence && degrees.context == 1 && isTraining())
+    if (degrees.splitsSequence && degrees.context == 1 && config.isTraining())
       sizes.push_back("seq_length");
     checkDivides("model_parallel", "$model_parallel", tensor, sizes);
     if (!faults.empty())
@@ -343,7 +342,7 @@ struct RuleChecker {
 
   void checkSequenceParallel() {
     auto turnOn = set(&Degrees::splitsSequence, true);
-    if (!isTraining())
+    if (!config.isTraining())
       return;
     if (degrees.splitsSequence) {
       if (isMcore() && degrees.tensor == 1)
@@ -381,7 +380,7 @@ struct RuleChecker {
              fixed.statesInterleave = true;
              fixed.interleaves = fixed.chunks > 1;
            });
-    if (isMcore() && isTraining() && degrees.interleaves && degrees.chunks == 1 &&
+    if (isMcore() && config.isTraining() && degrees.interleaves && degrees.chunks == 1 &&
         !degrees.statesChunks && scheduler != "zero_bubble_v")
       stop("pipeline_interleave",
            "pipeline_interleave needs pp_interleave_num to be written out when use_legacy is False",
@@ -401,7 +400,7 @@ struct RuleChecker {
   }
 
   void checkMicroBatches() {
-    if (isMcore() && isTraining() && degrees.batchInterleave > 1)
+    if (isMcore() && config.isTraining() && degrees.batchInterleave > 1)
       stop("micro_batch_interleave_num",
            "micro_batch_interleave_num must be 1 when use_legacy is False",
            [](Degrees &fixed) { fixed.batch *= std::exchange(fixed.batchInterleave, 1); });
@@ -409,7 +408,7 @@ struct RuleChecker {
       return;
     if (config.task == Config::Task::Evaluate)
       add("setting-conflict", "pipeline_stage", "run_mode 'eval' cannot use a pipeline");
-    if (!isTraining())
+    if (!config.isTraining())
       return;
     bool isV = degrees.scheduler == "zero_bubble_v";
     int64_t least = degrees.pipeline * (isV ? 2 : 1);
@@ -421,7 +420,7 @@ struct RuleChecker {
   }
 
   void checkSequenceChunks() {
-    if (degrees.sequenceChunks == 1 || !isTraining())
+    if (degrees.sequenceChunks == 1 || !config.isTraining())
       return;
     auto turnOff = set(&Degrees::sequenceChunks, 1);
     if (isMcore() && degrees.pipeline > 1)
@@ -532,7 +531,7 @@ struct RuleChecker {
   }
 
   void checkDataset() {
-    if (degrees.datasetSplit == 0 || !isTraining() || job.mode > MindFormers::Mode::Auto)
+    if (degrees.datasetSplit == 0 || !config.isTraining() || job.mode > MindFormers::Mode::Auto)
       return;
     if (degrees.datasetSplit != degrees.data)
       stop("dataset_strategy",

@@ -135,9 +135,8 @@ Verdict judge(const Entry &entry, StringRef kind) {
         .Case("list", {"a list", node.isList()})
         .Case("map", {"a section with keys", node.isMap()})
         .Default({"given a value", !node.isNull()});
-  std::vector<std::string> choices;
-  for (StringRef choice : split(kind == "dtype" ? "float16|bfloat16|float32|int8" : kind, '|'))
-    choices.push_back(choice.str());
+  StringRef words = kind == "dtype" ? "float16|bfloat16|float32|int8" : kind;
+  auto choices = to_vector_of<std::string>(split(words, '|'));
   std::string text = kind == "dtype" ? StringRef(node.text).lower() : node.text;
   return {joinWords(choices, "or"), is_contained(choices, text) && !(number && node.isQuoted),
           node.isScalar() ? findSlip(text, choices) : ""};
@@ -230,7 +229,7 @@ static void checkTopLevel(Document &in, const Section &top) {
     checkStrayKey(in, entry, "model");
   for (StringRef name :
        {"trainer", "optimizer", "lr_schedule", "runner_wrapper", "train_dataset_task"})
-    if (Section section = in.enter(top, name); in.config.task == Config::Task::Train &&
+    if (Section section = in.enter(top, name); in.config.isTraining() &&
                                                !in.list(section).empty() && isWholeJob(in, top) &&
                                                !in.find(section, {"type"}))
       in.stop("bad-input", section.front().locateKey(), name + " needs a type");
