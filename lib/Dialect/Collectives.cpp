@@ -2,8 +2,6 @@
 
 #include "Support/Wording.h"
 
-#include "llvm/ADT/SmallVectorExtras.h"
-
 using namespace mlir;
 using namespace shardopt;
 

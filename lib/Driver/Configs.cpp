@@ -1,4 +1,4 @@
-#include "Driver/Configs.h"
+#include "Driver/Request.h"
 
 #include "Cost/Schedule/Cluster.h"
 #include "Diagnostics/Finding.h"

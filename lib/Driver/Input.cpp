@@ -1,13 +1,12 @@
 #include "Driver/Input.h"
 
 #include "Diagnostics/Finding.h"
-#include "Driver/Configs.h"
+#include "Driver/Request.h"
 #include "Frameworks/Frameworks.h"
 #include "Frameworks/MindSpore/Import/Import.h"
 #include "Support/Files.h"
 
 #include "mlir/Bytecode/BytecodeReader.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Parser/Parser.h"
 #include "mlir/Support/ToolUtilities.h"
 #include "llvm/Support/FileSystem.h"

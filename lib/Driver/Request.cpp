@@ -1,14 +1,12 @@
 #include "Driver/Request.h"
 
 #include "Diagnostics/Finding.h"
-#include "Driver/Configs.h"
 #include "Driver/Input.h"
 #include "Options/Settings.h"
 #include "shardopt/Dialect/Shard.h"
 #include "shardopt/Passes.h"
 
 #include "mlir/Bytecode/BytecodeWriter.h"
-#include "llvm/ADT/StringSwitch.h"
 
 using namespace mlir;
 using llvm::Error;
@@ -16,21 +14,18 @@ using llvm::Error;
 namespace shardopt {
 
 static Error readExportFormat(StringRef text, ExportFormat &format) {
-  format = llvm::StringSwitch<ExportFormat>(text)
-               .Case("plan", ExportFormat::Plan)
-               .Case("stablehlo", ExportFormat::StableHLO)
-               .Default(ExportFormat::None);
-  return format == ExportFormat::None ? llvm::createStringError("plan or stablehlo")
-                                      : Error::success();
+  format = text == "plan" ? ExportFormat::Plan : ExportFormat::StableHLO;
+  return text == "plan" || text == "stablehlo" ? Error::success()
+                                               : llvm::createStringError("plan or stablehlo");
 }
 
 static Error readSearchFormat(StringRef text, SearchFormat &format) {
-  format = llvm::StringSwitch<SearchFormat>(text)
-               .Cases({"", "true", "text"}, SearchFormat::Text)
-               .Case("json", SearchFormat::Json)
-               .Default(SearchFormat::None);
-  return format == SearchFormat::None && text != "false" ? llvm::createStringError("text or json")
-                                                         : Error::success();
+  format = text == "json"    ? SearchFormat::Json
+           : text == "false" ? SearchFormat::None
+                             : SearchFormat::Text;
+  return llvm::is_contained({"", "true", "false", "text", "json"}, text)
+             ? Error::success()
+             : llvm::createStringError("text or json");
 }
 
 Error Request::set(StringRef name, StringRef value) {

@@ -4,7 +4,6 @@
 #include "Diagnostics/Finding.h"
 #include "Diagnostics/Rules.h"
 #include "Driver/CommandLine.h"
-#include "Driver/Configs.h"
 #include "Driver/Input.h"
 #include "Driver/Request.h"
 #include "Support/Files.h"

@@ -1,7 +1,7 @@
 // Lowers a program, runs it on threads or MPI ranks, and compares it with the unsplit program.
 
 #include "Backends/Runtime/Check.h"
-#include "Backends/Runtime/MpiWorld.h"
+#include "Backends/Runtime/Launch.h"
 #include "Backends/Runtime/TensorFiles.h"
 #include "Diagnostics/Finding.h"
 #include "Driver/CommandLine.h"

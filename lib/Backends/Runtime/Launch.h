@@ -52,6 +52,20 @@ llvm::SmallVector<int64_t> findReplicas(const Mesh &mesh, const Port &port);
 std::optional<HostTensor> assemble(const Port &port, int64_t replica,
                                    llvm::function_ref<const HostTensor *(int64_t)> getPart);
 
+/// This process as one rank of an MPI job.
+class MpiWorld : public Transport {
+public:
+  /// Loads the MPI module from beside the program `tool`, and joins the job.
+  static llvm::Expected<std::unique_ptr<MpiWorld>> join(llvm::StringRef tool);
+
+  virtual int64_t getRank() const = 0;
+  virtual int64_t getSize() const = 0;
+
+  /// Every rank must call this once, also if it could not run, and then nothing else. It waits for
+  /// the others, and gives rank 0 everyone's report.
+  virtual DeviceReports leave(DeviceReport report) = 0;
+};
+
 } // namespace shardopt
 
 #endif // SHARDOPT_BACKENDS_RUNTIME_LAUNCH_H

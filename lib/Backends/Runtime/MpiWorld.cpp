@@ -1,7 +1,7 @@
 // Ranks exchange packets on one MPI tag, so that those of one sender keep their order. A rank that
 // stops, for whatever reason, tells all the others, and so nobody waits for it in vain.
 
-#include "Backends/Runtime/MpiWorld.h"
+#include "Backends/Runtime/Launch.h"
 
 #include "Backends/Runtime/Mpi/Calls.h"
 

@@ -1,9 +1,10 @@
 #ifndef SHARDOPT_RULES_UPSTREAM_BODY_H
 #define SHARDOPT_RULES_UPSTREAM_BODY_H
 
-// What the scalar body of a linalg op says about how the op may be split.
+// What the scalar body of a linalg op says about how the op may be split, and what the `localize`
+// hooks of the upstream dialects share.
 
-#include "shardopt/Rules/FactorRule.h"
+#include "shardopt/Rules/LocalOp.h"
 
 #include "mlir/Dialect/Linalg/IR/Linalg.h"
 
@@ -28,6 +29,12 @@ llvm::SmallVector<mlir::tensor::ExtractOp> getTableReads(mlir::linalg::LinalgOp 
 
 /// Whether running a scalar op on arbitrary values could stop the program.
 bool mayTrap(mlir::Operation *op);
+
+/// Gives each operand whose contents do not matter a fresh `tensor.empty`.
+void replaceUnreadOperands(LocalOp &local);
+
+/// Relies on factor `i` of the rule being the op's loop `i`.
+mlir::LogicalResult localizeLinalg(LocalOp &local);
 
 } // namespace shardopt
 

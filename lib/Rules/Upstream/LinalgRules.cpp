@@ -3,7 +3,6 @@
 
 #include "Rules/RuleTable.h"
 #include "Rules/Upstream/Body.h"
-#include "Rules/Upstream/Localize.h"
 
 using namespace mlir;
 

@@ -3,7 +3,6 @@
 
 #include "Dialect/Collectives.h"
 #include "Rules/Upstream/Body.h"
-#include "Rules/Upstream/Localize.h"
 
 #include "mlir/Dialect/SCF/IR/SCF.h"
 

@@ -1,6 +1,6 @@
 #include "Rules/RuleTable.h"
 #include "Rules/Segments.h"
-#include "Rules/Upstream/Localize.h"
+#include "Rules/Upstream/Body.h"
 
 #include "mlir/Dialect/Arith/Utils/Utils.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"

@@ -2,8 +2,6 @@
 
 #include "Frameworks/StableHLO/Builder.h"
 
-#include "mlir/IR/TypeUtilities.h"
-
 using namespace mlir;
 
 namespace shardopt {
