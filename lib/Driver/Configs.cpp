@@ -154,26 +154,25 @@ static std::string search(const llvm::MemoryBuffer &input, const Request &reques
       .value_or("");
 }
 
+static std::string explain(const llvm::MemoryBuffer &input, const Steps &steps, MessageLog &log) {
+  if (steps.propagate || steps.lower || steps.checkLowering || steps.describes() ||
+      steps.exportFormat != ExportFormat::None || !steps.why.empty())
+    log.error("bad-input", {input.getBufferIdentifier().str(), 1, 1},
+              "a log holds no program, so it can only be explained");
+  for (Message &message : explainLog(input))
+    log.add(std::move(message));
+  return "";
+}
+
 std::optional<std::string> answerDirectly(const llvm::MemoryBuffer &input, MLIRContext *context,
                                           const Request &request) {
-  if (request.search != SearchFormat::None) {
-    MessageLog log;
-    std::string output = search(input, request, log);
-    emitAll(context, log);
-    return output;
-  }
-  if (input.getBuffer().ltrim().empty() || getInputKind(input) != InputKind::Log)
+  bool searches = request.search != SearchFormat::None;
+  if (!searches && (input.getBuffer().ltrim().empty() || getInputKind(input) != InputKind::Log))
     return std::nullopt;
-  if (const Steps &steps = request.steps;
-      steps.propagate || steps.lower || steps.checkLowering || steps.describes() ||
-      steps.exportFormat != ExportFormat::None || !steps.why.empty())
-    (void)Finding::error("bad-input",
-                         FileLineColLoc::get(context, input.getBufferIdentifier(), 1, 1),
-                         "a log holds no program, so it can only be explained")
-        .emit();
-  for (const Message &message : explainLog(input))
-    (void)emitMessage(context, message);
-  return "";
+  MessageLog log;
+  std::string output = searches ? search(input, request, log) : explain(input, request.steps, log);
+  emitAll(context, log);
+  return output;
 }
 
 } // namespace shardopt

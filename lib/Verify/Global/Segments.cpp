@@ -98,13 +98,12 @@ private:
       return checker.finder.splitSegments(at.node, at.factor, parting.segments, ways);
     };
     // Each segment may have to be split fewer ways than their sum.
-    int64_t ways =
-        countWaysOfWholeGroups(graph, parting.tensor, parting.dim, getSplit(origin).getCount());
-    SmallVector<int64_t> counts = listDivisors(ways);
+    SmallVector<int64_t> counts = listDivisors(
+        countWaysOfWholeGroups(graph, parting.tensor, parting.dim, getSplit(origin).getCount()));
     llvm::erase_if(counts, [&](int64_t count) { return !split(origin, count); });
     if (counts.empty())
       return;
-    ways = counts.back();
+    int64_t ways = counts.back();
     Attribute fix = split(origin, ways);
     std::string text =
         formatv("is split {0} across the {1} segments of its dimension {2}, so no "
