@@ -8,8 +8,6 @@
 #include "Diagnostics/MessageLog.h"
 #include "Models/Model.h"
 
-#include <functional>
-
 namespace shardopt::models {
 
 /// Nested lists of whole numbers. A single number has rank 0 and is `rows[0][0]`.

@@ -289,7 +289,6 @@ private:
 } // namespace
 
 LogicalResult configureModule(ModuleOp module, const Configuration &configuration) {
-  module.getContext()->getOrLoadDialect<ShardDialect>();
   return Configurator(module, configuration).run();
 }
 

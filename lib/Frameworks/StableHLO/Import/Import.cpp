@@ -57,7 +57,6 @@ public:
         shardingName(StringAttr::get(context, kSdySharding)) {}
 
   LogicalResult run() {
-    context->loadDialect<ShardDialect, func::FuncDialect>();
     importMeshes();
     reportUnreadShardings(module, !module.getOps<MeshOp>().empty(), findings);
     manualCallees = findCalleesWithin(module, isManualOp);

@@ -58,7 +58,8 @@ private:
       else if (name == "mhlo.frontend_attributes" && hasPackedEntry(attribute.getValue()))
         refusePacked(loc);
       else if (name == kSdySharding ? !takesSharding
-                                    : !isShardy && hlo::parseShardings(attribute.getValue()))
+                                    : !isShardy && isa<OpaqueAttr>(attribute.getValue()) &&
+                                          hlo::parseShardings(attribute.getValue()))
         refuse(loc, "the sharding in " + name + " is not read here",
                "put it in sdy.sharding, on an op that computes a value, or on an argument or "
                "result of a function with a body");
