@@ -47,7 +47,7 @@ CHECKPOINT_FUZZ_OBJECTS := $(patsubst %,$(CHECKPOINT_FUZZ)/%.o, \
   $(addprefix Checkpoint/,File Json Record Slices TensorFile) \
   $(patsubst lib/%.cpp,%,$(wildcard lib/Checkpoint/Formats/*.cpp)) \
   $(addprefix Plan/,Names PlanMatcher PlanReader PlanWriter Yaml FieldReader Settings) Cost/Schedule/Schedule \
-  $(addprefix Layout/,Layout LayoutSpec LayoutSyntax Mesh Split) $(addprefix Support/,Files Quantity Wording))
+  $(addprefix Layout/,Layout LayoutSpec LayoutSyntax Mesh Split) $(addprefix Support/,Divisors Files Quantity Wording))
 
 $(CHECKPOINT_FUZZ)/%.o: lib/%.cpp
 	@mkdir -p $(@D)
