@@ -4,6 +4,7 @@ The command's answer is in VERDICTS. Each other surface must give its diagnostic
 """
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -15,6 +16,9 @@ import shardopt
 
 HERE = Path(__file__).parent / "Inputs" / "matrix"
 EXAMPLES = Path(__file__).parents[2] / "examples"
+needs_build = pytest.mark.skipif(
+    "SHARDOPT_TEST_INSTALLED" in os.environ, reason="the wheel has no plugin and no C client"
+)
 
 # The options of each step, and its pass.
 STEPS = {
@@ -110,17 +114,24 @@ def test_the_command_answers_or_names_the_cause(cell):
     assert not cause or cause in errors
 
 
+@needs_build
 @for_cells()
-def test_c_and_python_agree_with_the_command(cell):
+def test_c_agrees_with_the_command(cell):
     _, _, file, options, answer = cell
     words = [word for pair in options.items() for word in pair]
     assert read(run("capi-process", file, *words)) == answer
+
+
+@for_cells()
+def test_python_agrees_with_the_command(cell):
+    _, _, file, options, answer = cell
     result = shardopt.process(file, **{n.replace("-", "_"): v for n, v in options.items()})
     printed = shardopt.format_diagnostics(result.diagnostics, "json").splitlines()
     assert (result.ok, list(map(json.loads, printed)), result.output) == answer
 
 
 # A log and a search have no IR, and so no pass.
+@needs_build
 @for_cells(lambda kind, step: kind != "log" and step != "search")
 def test_the_plugin_agrees_with_the_command(cell, tmp_path):
     kind, step, file, options, (succeeded, found, output) = cell
