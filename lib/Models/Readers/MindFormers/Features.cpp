@@ -62,9 +62,8 @@ struct FeatureReader {
                model.type == "LlamaConfig" && config.isTraining())
         in.conflict("routing_policy", "these experts need routing_policy: TopkRouterV2",
                     "TopkRouterV2");
-    } else if (int64_t chosen = 1;
-               in.readCount(moe, {"num_experts_chosen"}, chosen) && chosen > 1 && model.hasSizes) {
-      in.conflict("num_experts_chosen", "a model without experts cannot choose several", "1");
+    } else if (model.hasSizes && !in.isNull(moe, "expert_num")) {
+      checkDense();
     }
     if (!in.isOn(all, {"use_3d_tensor_parallel"}))
       return;
@@ -78,6 +77,18 @@ struct FeatureReader {
         (model.experts > 1 || (job.fineGrainInterleave > 1 && config.degrees.tensor > 1)))
       in.conflict("use_3d_tensor_parallel",
                   "use_3d_tensor_parallel excludes experts and fine_grain_interleave", "False");
+  }
+
+  void checkDense() {
+    if (int64_t chosen = 1; in.readCount(moe, {"num_experts_chosen"}, chosen) && chosen > 1)
+      in.conflict("num_experts_chosen", "a model without experts cannot choose several", "1");
+    // With either of these, Llama's layers leave their feed-forward network to the experts.
+    if (model.type != "LlamaConfig")
+      return;
+    if (int64_t shared = 0; in.readCount(moe, {"shared_expert_num"}, shared, 0) && shared > 0)
+      in.conflict("shared_expert_num", "a model without experts cannot share any", "0");
+    if (in.isOn(moe, {"use_gmm"}))
+      in.conflict("use_gmm", "use_gmm needs a model with experts", "False");
   }
 
   void checkLayers() {

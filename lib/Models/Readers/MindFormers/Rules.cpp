@@ -349,7 +349,8 @@ struct RuleChecker {
         add("setting-conflict", "use_seq_parallel",
             "use_seq_parallel needs more than $model_parallel when use_legacy is False",
             set(&Degrees::splitsSequence, false));
-    } else if (job.fineGrainInterleave > 1 && degrees.context == 1 && !isMcore()) {
+    } else if (job.fineGrainInterleave > 1 && degrees.context == 1 && !isMcore() &&
+               job.mode != MindFormers::Mode::DataParallel) {
       add("setting-conflict", "use_seq_parallel",
           config.spell("fine_grain_interleave", job.fineGrainInterleave) +
               " needs use_seq_parallel or context_parallel",
@@ -574,6 +575,12 @@ void MindFormers::applyMode(Config &config, std::optional<int64_t> devices, Mess
            "in this parallel_mode every device holds the whole model, and parallel_config has no "
            "effect",
            "1");
+    if (mode == Mode::DataParallel && fineGrainInterleave > 1)
+      config.offer(
+          log.add(
+              config.refusal, "setting-conflict", config.find("fine_grain_interleave").position,
+              "fine_grain_interleave needs use_seq_parallel, which this parallel_mode turns off"),
+          "fine_grain_interleave", "1");
     degrees.data = devices.value_or(degrees.countDevices());
     degrees.tensor = degrees.pipeline = degrees.context = degrees.expert = 1;
     degrees.splitsSequence = false;

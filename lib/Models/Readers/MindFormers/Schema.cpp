@@ -56,10 +56,10 @@ constexpr Closed kClosed[] = {
      "pipeline_scheduler=1f1b|gpipe|seqpipe|seqvpp|seqsmartvpp|zero_bubble_v"},
     {"parallel.strategy_ckpt_config", "load_file=text save_file only_trainable_params=flag"},
     {"moe_config",
-     "expert_num=count capacity_factor=number aux_loss_factor=float num_experts_chosen=count "
+     "expert_num=count capacity_factor=number aux_loss_factor=weight num_experts_chosen=count "
      "expert_group_size=count? group_wise_a2a=flag comp_comm_parallel=flag "
-     "comp_comm_parallel_degree=count save_token_distribution=flag cur_layer=int "
-     "enable_cold_hot_expert=flag update_step=count hot_expert_num=int cold_token_percent=float "
+     "comp_comm_parallel_degree=count save_token_distribution=flag cur_layer=index "
+     "enable_cold_hot_expert=flag update_step=count hot_expert_num=index cold_token_percent=float "
      "moe_module_name routing_policy norm_topk_prob enable_sdrop use_fused_ops_topkrouter "
      "router_dense_type=float16|float32|bfloat16 shared_expert_num=int use_shared_expert_gating "
      "max_router_load topk_method topk_group n_group first_k_dense_replace moe_intermediate_size "
@@ -119,9 +119,13 @@ Verdict judge(const Entry &entry, StringRef kind) {
     return {kind == "int" ? "a whole number" : "a whole number above 0", isPlain && fits,
             fits ? node.text : ""};
   }
-  if (kind == "float" || kind == "number") {
+  if (kind == "index")
+    return {"a whole number from 0", isPlain && number >= 0, number >= 0 ? node.text : ""};
+  if (kind == "float" || kind == "weight" || kind == "number") {
     double real = 0;
-    return {kind == "float" ? "a number with a decimal point" : "a number",
+    if (kind == "weight" && to_float(node.text, real) && real <= 0)
+      return {"a number above 0"};
+    return {kind != "number" ? "a number with a decimal point" : "a number",
             isPlain && (isFloat(entry) || (number && kind == "number")),
             number && kind == "number"  ? node.text
             : to_float(node.text, real) ? spellFloat(real)
