@@ -583,6 +583,7 @@ void MindFormers::applyMode(Config &config, std::optional<int64_t> devices, Mess
           "fine_grain_interleave", "1");
     degrees.data = devices.value_or(degrees.countDevices());
     degrees.tensor = degrees.pipeline = degrees.context = degrees.expert = 1;
+    degrees.accumulationSteps = degrees.batchInterleave = 1;
     degrees.splitsSequence = false;
     degrees.datasetSplit = 0;
   } else if (int64_t rest = degrees.countDevices() / degrees.data;

@@ -41,7 +41,7 @@ constexpr Closed kClosed[] = {
      "enable_alltoall=flag gradients_mean=flag? loss_repeated_mean=flag gradient_fp32_sync=flag? "
      "search_mode=sharding_propagation|recursive_programming|dynamic_programming "
      "auto_parallel_search_mode sharding_propagation=flag auto_pipeline "
-     "strategy_ckpt_save_file strategy_ckpt_load_file=text strategy_ckpt_config=map? "
+     "strategy_ckpt_save_file=text strategy_ckpt_load_file=text strategy_ckpt_config=map? "
      "group_ckpt_save_file=text device_num global_rank=int parameter_broadcast=flag? "
      "comm_fusion=map all_reduce_fusion_config=list force_fp32_communication=flag "
      "pipeline_stages pipeline_segments=count pipeline_result_broadcast=flag "
@@ -54,7 +54,7 @@ constexpr Closed kClosed[] = {
     {"parallel.pipeline_config",
      "pipeline_interleave=flag "
      "pipeline_scheduler=1f1b|gpipe|seqpipe|seqvpp|seqsmartvpp|zero_bubble_v"},
-    {"parallel.strategy_ckpt_config", "load_file=text save_file only_trainable_params=flag"},
+    {"parallel.strategy_ckpt_config", "load_file=text save_file=text only_trainable_params=flag"},
     {"moe_config",
      "expert_num=count capacity_factor=number aux_loss_factor=weight num_experts_chosen=count "
      "expert_group_size=count? group_wise_a2a=flag comp_comm_parallel=flag "
@@ -182,6 +182,8 @@ void KeyList::refuseKey(Document &in, const Entry &entry, StringRef owner) const
   if (in.isLogFull())
     return;
   StringRef home = findHome(entry.key->text);
+  if (StringRef(entry.path).rsplit('.').first.ends_with(home))
+    home = {};
   std::string slip = findSlip(entry.key->text, getKeys());
   in.stop("unknown-key", entry.locateKey(),
           "MindFormers 1.8 refuses the key " + entry.key->describe() + " in " + owner,
