@@ -155,8 +155,7 @@ static std::string search(const llvm::MemoryBuffer &input, const Request &reques
 }
 
 static std::string explain(const llvm::MemoryBuffer &input, const Steps &steps, MessageLog &log) {
-  if (steps.propagate || steps.lower || steps.checkLowering || steps.describes() ||
-      steps.exportFormat != ExportFormat::None || !steps.why.empty())
+  if (steps.propagate || steps.wantsLowering() || steps.describes() || !steps.why.empty())
     log.error("bad-input", {input.getBufferIdentifier().str(), 1, 1},
               "a log holds no program, so it can only be explained");
   for (Message &message : explainLog(input))

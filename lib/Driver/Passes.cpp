@@ -210,9 +210,7 @@ struct ShardReportPass : WritingPass<impl::ShardReportPassBase<ShardReportPass>>
 } // namespace
 
 void addStepPasses(OpPassManager &pipeline, const Steps &steps) {
-  bool wantsLowering =
-      steps.lower || steps.checkLowering || steps.exportFormat == ExportFormat::StableHLO;
-  bool lowers = wantsLowering && !steps.describes();
+  bool propagates = steps.propagate || steps.wantsLowering();
   auto plan = std::make_unique<ShardPlanPass>();
   plan->given = steps.configuration;
   pipeline.addPass(std::move(plan));
@@ -221,12 +219,11 @@ void addStepPasses(OpPassManager &pipeline, const Steps &steps) {
   else if (steps.fixBorders)
     pipeline.addPass(createShardFixBordersPass());
   if (!steps.why.empty())
-    pipeline.addPass(
-        createShardWhyPass({steps.why, steps.propagate || wantsLowering, /*verifies=*/false}));
+    pipeline.addPass(createShardWhyPass({steps.why, propagates, /*verifies=*/false}));
   // The lowering, the report and the plan verify by themselves.
-  if (lowers)
+  if (steps.wantsLowering() && !steps.describes())
     return pipeline.addPass(createShardLowerPass({.checks = steps.checkLowering}));
-  if (steps.propagate || wantsLowering)
+  if (propagates)
     pipeline.addPass(createShardPropagatePass());
   if ((steps.verify || steps.fix || !steps.why.empty()) && !steps.describes())
     pipeline.addPass(createShardVerifyPass());

@@ -28,6 +28,9 @@ struct Steps {
   ExportFormat exportFormat = ExportFormat::None;
   ReportFormat reportFormat = ReportFormat::None;
 
+  bool wantsLowering() const {
+    return lower || checkLowering || exportFormat == ExportFormat::StableHLO;
+  }
   /// Whether the output is a report or a plan, which describe the global program, and not IR.
   bool describes() const {
     return reportFormat != ReportFormat::None || exportFormat == ExportFormat::Plan;
