@@ -143,8 +143,7 @@ static std::string search(const llvm::MemoryBuffer &input, const Request &reques
     log.error("bad-input", start,
               request.cluster.empty() ? "a search needs a cluster"
                                       : "there is no cluster '" + request.cluster + "'")
-        .fix = "pass --cluster=" + llvm::join(ArrayRef(kClusterNames), ", --cluster=") +
-               ", or a --plan with 'cluster'";
+        .fix = "pass --cluster=" + llvm::join(ArrayRef(kClusterNames), ", --cluster=");
   if (!config || !cluster)
     return {};
   return searchDegrees(std::move(*config), *cluster,
